@@ -198,14 +198,9 @@ def product_rate(dtype: torch.dtype) -> float:
 
 
 def main(arguments: argparse.Namespace, scratch: Path) -> None:
-    libraries = (
-        "torch",
-        "timm",
-        "transformers",
-        "sentence-transformers",
-        "onnxruntime",
-        "openvino",
-    )
+    libraries = ["torch", "timm", "transformers", "sentence-transformers"]
+    if DEVICE.is_cpu:
+        libraries += ["onnxruntime", "openvino"]
     print(hardware(), DEVICE, *(f"{name} {version(name)}" for name in libraries), sep="; ")
     rows = arguments.rows or (256 if DEVICE.is_cpu else 16_384)
     files, texts = material.pairs(arguments.mvsa, rows, scratch)
