@@ -66,11 +66,9 @@ class Ours:
             (Source(value=x) if self.kind == "text" else Source(location=x),) for x in inputs
         ]
         digests = list(Digester(folder / "digests.sqlite").inputs(sources).values)
-        pairs = dict(zip(digests, sources, strict=True))
+        pairs, variants = dict(zip(digests, sources, strict=True)), (None, *damages)
         writer = StagingWriter(folder / "staging", folder / "scratch")
-        for outcome in self.worker.run_all(
-            [Item(*pair, (None, *damages)) for pair in pairs.items()]
-        ):
+        for outcome in self.worker.run_all([Item(*pair, variants) for pair in pairs.items()]):
             for damage, rows in outcome.rows.items():
                 recipe = Recipe(self.choice.identity, damage and damage.identity)
                 writer.add(Part.of_array(recipe, outcome.exact, *rows))
@@ -96,13 +94,17 @@ class Contest:
     ) -> tuple[Race, dict]:
         """`peers` holds each one's set-ups by name, with a float32 peer first."""
         trial = inputs[: max(len(inputs) // (4 if work == "Texts" else 8), 8)]
-        best = {name: fastest(setups, trial) for name, setups in peers.items()}
-        chosen = {f"{name} ({setup})": peers[name][setup] for name, setup in best.items()}
-        expected = next(iter(chosen.values()))(trial)
+        reference = next(iter(peers.values()))
+        expected = next(iter(reference.values()))(trial)
         for precision, encode in ours.items():
             found = encode(trial)
             if precision in LIMITS:
                 check_parity(work, precision, found, expected)
+        if not DEVICE.is_cpu:  # Nobody runs float32 for speed there.
+            ours = {name: encode for name, encode in ours.items() if name != "exact"}
+            peers = {name: setups for name, setups in peers.items() if " f32" not in name}
+        best = {name: fastest(setups, trial) for name, setups in peers.items()}
+        chosen = {f"{name} ({setup})": peers[name][setup] for name, setup in best.items()}
         jobs = {name: partial(encode, inputs) for name, encode in (ours | chosen).items()}
         return Race.run(work, len(inputs), jobs, self.rounds), chosen
 
@@ -110,9 +112,9 @@ class Contest:
         self, work: str, inputs: Sequence[str], ours: dict, peers: dict
     ) -> tuple[Race, dict]:
         race, chosen = self.run(work, inputs, ours, peers)
-        full = [name for name in chosen if " f32 " in name]
-        race.report("exact", *full)
-        race.report("auto", *full)
+        if full := [name for name in chosen if " f32 " in name]:
+            race.report("exact", *full)
+            race.report("auto", *full)
         if half := [name for name in chosen if name not in full]:
             race.report("auto", *half)
         if "int8" in ours:
@@ -126,6 +128,8 @@ class Contest:
             "Images", files, ours, peers.setups(self.scratch, DEVICE.dtype)
         )
         for name, device in (("auto", DEVICE), ("exact", DEVICE.exact())):
+            if name not in race.times:
+                continue
             peak = product_rate(device.dtype)
             share = race.rate(name) * RESNET_FLOP / peak
             print(f"Images, {name}: {share:.0%} of matmul's {peak / 1e9:,.0f} GFLOP/s")
@@ -202,11 +206,12 @@ def main(arguments: argparse.Namespace, scratch: Path) -> None:
     if DEVICE.is_cpu:
         libraries += ["onnxruntime", "openvino"]
     print(hardware(), DEVICE, *(f"{name} {version(name)}" for name in libraries), sep="; ")
-    rows = arguments.rows or (256 if DEVICE.is_cpu else 16_384)
-    files, texts = material.pairs(arguments.mvsa, rows, scratch)
+    rows = arguments.rows or (256 if DEVICE.is_cpu else 32_768)
+    files = material.pictures(arguments.mvsa, rows, scratch)
+    texts = material.texts(arguments.mvsa, rows if DEVICE.is_cpu else 2 * rows)
     image, text = f"timm/{IMAGE_MODEL}", TEXT_MODEL
     if arguments.random_weights:
-        image, text = material.random_checkpoints(scratch)
+        image, text = material.random_checkpoints(texts, scratch)
     contest = Contest(scratch, arguments.rounds)
     contest.images(files, image)
     contest.texts(texts, text)

@@ -38,11 +38,14 @@ class Race:
             for name in list(jobs)[:: -1 if turn % 2 else 1]:
                 times[name].append(seconds(jobs[name]))
         race = cls(work, items, times)
-        print(f"\n{work}, a second: " + "; ".join(f"{n} {race.rate(n):.3g}" for n in jobs))
+        print(f"\n{work}, a second: " + "; ".join(f"{n} {race.shown(n)}" for n in jobs))
         return race
 
     def rate(self, name: str) -> float:
         return self.items / statistics.median(self.times[name])
+
+    def shown(self, name: str) -> str:
+        return f"{float(f'{self.rate(name):.3g}'):,g}"
 
     def report(self, ours: str, *peers: str) -> None:
         """A table row against the fastest of `peers`: the median and range of the ratios."""
@@ -51,7 +54,7 @@ class Race:
             theirs / own for theirs, own in zip(self.times[peer], self.times[ours], strict=True)
         ]
         print(
-            f"| {self.work}, {ours} | {self.rate(ours):.3g} | {peer} | {self.rate(peer):.3g} | "
+            f"| {self.work}, {ours} | {self.shown(ours)} | {peer} | {self.shown(peer)} | "
             f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f}) |",
             flush=True,
         )

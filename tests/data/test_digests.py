@@ -15,8 +15,8 @@ from trustfuse.data.media.images import read_image
 
 @pytest.fixture
 def reads(monkeypatch):
-    opened, original = [], digests.open_source
-    monkeypatch.setattr(digests, "open_source", lambda s: opened.append(s.location) or original(s))
+    opened, original = [], digests.open_location
+    monkeypatch.setattr(digests, "open_location", lambda at: opened.append(at) or original(at))
     return opened
 
 

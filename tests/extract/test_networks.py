@@ -77,7 +77,7 @@ def load(kind, folder, precision="float32", **options):
 
 def encode(network, values):
     with torch.inference_mode():
-        return network.encode([network.view(Source(value=value)) for value in values])
+        return network.encode(network.arrange([network.view(Source(value=v)) for v in values]))
 
 
 def assert_parallel(features, expected, least=0.9999):
@@ -99,9 +99,9 @@ def test_a_row_depends_on_neither_its_batch_nor_other_threads(folders, kind, nam
 @pytest.mark.parametrize(("kind", "name"), [pair for pair in PAIRINGS if pair[1] != "whisper"])
 def test_half_precision_agrees_with_float32_on_the_probe(folders, kind, name):
     exact, half = (load(kind, folders[name], precision) for precision in ("float32", "bfloat16"))
-    features = half.encode(half.probe())
+    features = half.encode(half.arrange(half.probe()))
     assert features.dtype == np.float32
-    assert_parallel(features, exact.encode(exact.probe()), 0.99)
+    assert_parallel(features, exact.encode(exact.arrange(exact.probe())), 0.99)
 
 
 def test_timm_features_match_a_plain_script(folders):

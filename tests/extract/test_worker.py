@@ -1,3 +1,5 @@
+import multiprocessing
+import os
 import threading
 import time
 
@@ -6,7 +8,8 @@ import pytest
 import torch
 
 from support.checkpoints import tiny_bert
-from trustfuse.core.errors import UserError
+from trustfuse.core.errors import UnreadableInputError, UserError
+from trustfuse.core.forking import can_fork
 from trustfuse.core.hashing import digest_bytes
 from trustfuse.core.samples import Source
 from trustfuse.data.digests import Digester
@@ -81,7 +84,7 @@ def test_running_out_of_memory_shrinks_the_batch_and_goes_on():
 
 def test_every_gpu_works_at_once_and_each_on_one_batch(devices, monkeypatch):
     devices(Device("cuda:0", "float16"), Device("cuda:1", "float16"))
-    monkeypatch.setattr("os.cpu_count", lambda: 8)
+    monkeypatch.setattr(worker_module, "processors", lambda: 8)
     busy, seen, lock = [], [], threading.Lock()
 
     def encode(values, device):
@@ -157,3 +160,53 @@ def test_long_texts_make_short_tasks():
     tasks = list(cut(items, size=256, workers=2))
     assert max(map(len, tasks)) == 2
     assert sum(map(len, tasks)) == 40
+
+
+class Forked(Network):
+    """A row is its number, and the process that decoded it."""
+
+    batch_size, decodes_in_forks = 4, True
+
+    def view(self, source):
+        if source.value == "broken":
+            raise UnreadableInputError("it is broken")
+        if source.value == "outage":
+            raise UserError("The disk is gone.")
+        return np.array([float(source.value), os.getpid()])
+
+    def arrange(self, views):
+        return np.stack(views)
+
+    def encode(self, views):
+        return views
+
+
+@pytest.fixture
+def forking_worker(devices):
+    class ForkedEncoder(Encoder):
+        kinds = ("text",)
+
+        def load(self, folder, device):
+            return Forked()
+
+    if not can_fork():
+        pytest.skip("only Linux forks")
+    devices(Device("cuda:0", "float16"))
+    return Worker(Choice("text", "forked", 1, ForkedEncoder()), None, exact=True)
+
+
+def test_processes_decode_for_a_gpu_and_every_row_keeps_its_owner(forking_worker):
+    long, spoilt = item(*map(str, range(11))), item("1", "2", "3", "4", "5", "broken")
+    outcomes = list(forking_worker.run_all([*ITEMS[:50], long, spoilt, *ITEMS[50:]]))
+    found = {d: v for o in outcomes if o.rows for d, v in zip(*o.rows[None], strict=True)}
+    assert [found[each.digest][0] for each in (*ITEMS, long)] == [*range(100), 5]
+    assert os.getpid() not in {row[1] for row in found.values()}
+    assert spoilt.digest not in found
+    assert [o.unreadable for o in outcomes if o.unreadable] == [{spoilt.digest: "it is broken"}]
+
+
+def test_a_decoding_process_reports_an_outage_plainly_and_leaves_none_behind(forking_worker):
+    before = set(multiprocessing.active_children())
+    with pytest.raises(UserError, match=r"^The disk is gone\.$"):
+        list(forking_worker.run_all([*ITEMS, item("outage")]))
+    assert set(multiprocessing.active_children()) <= before

@@ -231,11 +231,11 @@ def two_cores():
 
 @pytest.mark.parametrize("method", ["gmf", "qmf"])
 def test_fits_on_cores_of_their_own_equal_fits_in_turn(method, two_cores, monkeypatch):
-    if not tuning.can_fork():
+    if not tuning.can_learn_forked():
         pytest.skip("fits are not forked on this system")
     data, settings, rows = training_data(), TrainSettings(trials=2), blobs(draw=9).latents
     apart = train_method(method, QUICK, data, settings)
-    monkeypatch.setattr(tuning, "can_fork", lambda: False)
+    monkeypatch.setattr(tuning, "can_learn_forked", lambda: False)
     for one, other in zip(apart, train_method(method, QUICK, data, settings), strict=True):
         assert (one.seed, one.record["epochs"]) == (other.seed, other.record["epochs"])
         np.testing.assert_allclose(one.predict(rows).probs, other.predict(rows).probs, atol=1e-3)

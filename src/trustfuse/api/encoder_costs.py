@@ -30,9 +30,9 @@ def encoder_costs(project: Project, batch_size: int) -> dict[str, Cost]:
             network = choice.encoder.load(folder, Device())
             if views := list(islice(cycle(network.probe()), batch_size)):
                 parameters = _parameters(folder)
-                with inference(choice.encoder):
+                with inference(choice.encoder, Device()):
                     costs[name] = measure(
-                        partial(network.encode, views), parameters, 4 * parameters
+                        partial(network.encode, network.arrange(views)), parameters, 4 * parameters
                     )
     return costs
 

@@ -6,26 +6,32 @@ import sqlite3
 import stat
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from trustfuse.core.errors import UnreadableInputError, UserError
+from trustfuse.core.forking import can_fork, forked_map
 from trustfuse.core.hashing import digest_bytes, digest_json, digest_stream
+from trustfuse.core.ordered import threaded_map
 from trustfuse.core.rows import DIGEST
 from trustfuse.core.samples import Input, Source
-from trustfuse.data.sources import filesystem, is_url, open_source, with_retries
+from trustfuse.data.sources import filesystem, is_url, open_location, with_retries
 
 # A file this fresh could change again within one tick of a coarse filesystem clock.
 _SETTLE_SECONDS = 2.0
 _VERSION_FIELDS = {"etag", "lastmodified", "last-modified", "last_modified", "mtime", "generation"}
 _READERS = 16
+_FILES_IN_SHARE, _FILES_WORTH_FORKING = 256, 4096
 _FILES_WORTH_A_LISTING = 200
 _FILES_PER_COMMIT = 2048
+
+Found = dict[str, str | UnreadableInputError]
+"""Each file's digest, or why it has none."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +61,9 @@ class Digester:
                 values[position] = digests[0] if len(parts) == 1 else digest_json(digests)
         return Digests(np.array(values, dtype=DIGEST), unreadable)
 
-    def files(self, locations: Collection[str]) -> dict[str, str | UnreadableInputError]:
-        """Each file's digest, or why it has none."""
-        found: dict[str, str | UnreadableInputError] = {}
-        stale: list[tuple[str, str | None]] = []
+    def files(self, locations: Collection[str]) -> Found:
+        found: Found = {}
+        stale: dict[str, str | None] = {}
         if not locations:
             return found
         _refresh_listings([location for location in locations if is_url(location)])
@@ -76,20 +81,20 @@ class Digester:
                 if known:
                     found[location] = known[0]
                 else:
-                    stale.append((location, version))
-            with ThreadPoolExecutor(_READERS) as readers:
-                for start in range(0, len(stale), _FILES_PER_COMMIT):
-                    block = dict(stale[start : start + _FILES_PER_COMMIT])
-                    found.update(zip(block, readers.map(_read_digest, block), strict=True))
-                    with memory:
-                        memory.executemany(
-                            "REPLACE INTO files VALUES (?, ?, ?)",
-                            [
-                                (os.fsencode(location), version, found[location])
-                                for location, version in block.items()
-                                if version and isinstance(found[location], str)
-                            ],
-                        )
+                    stale[location] = version
+            unsaved: list[tuple[bytes, str, str]] = []
+            with closing(_read_all(list(stale))) as shares:
+                for share in shares:
+                    found.update(share)
+                    unsaved += [
+                        (os.fsencode(location), version, digest)
+                        for location, digest in share.items()
+                        if (version := stale[location]) and isinstance(digest, str)
+                    ]
+                    if len(unsaved) >= _FILES_PER_COMMIT or len(found) == len(locations):
+                        with memory:
+                            memory.executemany("REPLACE INTO files VALUES (?, ?, ?)", unsaved)
+                        unsaved = []
         return found
 
     @contextmanager
@@ -135,15 +140,31 @@ def _version(location: str) -> str | None:
     return json.dumps([info["size"], fields]) if fields else None
 
 
-def _read_digest(location: str) -> str | UnreadableInputError:
-    try:
-        with open_source(Source(location)) as stream:
-            return digest_stream(stream)
-    except UnreadableInputError as error:
-        return error
+def _read_all(locations: list[str]) -> Generator[Found, None, None]:
+    """On small files, threads spend longer taking turns at the interpreter than hashing."""
+    size = min(max(len(locations) // (4 * _READERS), 1), _FILES_IN_SHARE)
+    shares = [locations[start : start + size] for start in range(0, len(locations), size)]
+    if len(locations) >= _FILES_WORTH_FORKING and can_fork() and not any(map(is_url, locations)):
+        return forked_map(_read_share, shares, _READERS)
+    return threaded_map(_read_share, shares, _READERS)
 
 
-def _source_digest(source: Source, files: dict[str, str | UnreadableInputError]) -> str:
+def _read_share(locations: list[str]) -> Found:
+    found: Found = {}
+    for location in locations:
+        try:
+            found[location] = with_retries(location, partial(_read_digest, location))
+        except UnreadableInputError as error:
+            found[location] = error
+    return found
+
+
+def _read_digest(location: str) -> str:
+    with open_location(location) as stream:
+        return digest_stream(stream)
+
+
+def _source_digest(source: Source, files: Found) -> str:
     value = source.value
     if source.location:
         digest = files[source.location]

@@ -20,6 +20,17 @@ class Pixels:
 
 
 @dataclass(frozen=True, eq=False)
+class Levels:
+    """`Pixels` as uint8, a quarter of the size. A corruption is given them as `Pixels`."""
+
+    values: np.ndarray
+    std: np.ndarray
+
+    def pixels(self) -> Pixels:
+        return Pixels(np.divide(self.values, 255, dtype=np.float32, order="C"), self.std)
+
+
+@dataclass(frozen=True, eq=False)
 class Sound:
     samples: np.ndarray
     """(samples,) mono float32, where full scale is 1."""

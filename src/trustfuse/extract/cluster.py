@@ -11,9 +11,10 @@ from unittest.mock import patch
 
 from trustfuse.core.errors import UserError
 from trustfuse.core.hashing import digest_json
+from trustfuse.core.ordered import in_order
 from trustfuse.data.digests import Digester
 from trustfuse.extract.choice import Choice
-from trustfuse.extract.tasks import Item, Outcome, cut, in_order
+from trustfuse.extract.tasks import Item, Outcome, cut
 from trustfuse.extract.worker import Worker
 
 LOCAL = "local"

@@ -12,6 +12,7 @@ from trustfuse.core.errors import UserError
 from trustfuse.core.hashing import digest_json
 from trustfuse.core.samples import Kind
 from trustfuse.data.corruption import CORRUPTIONS, Corruption
+from trustfuse.data.views import Levels
 from trustfuse.extract.choice import code_version, require_modality
 
 
@@ -56,4 +57,5 @@ class Damage:
     def apply(self, view: Any, digest: bytes, part: int) -> Any:
         """`part` counts the sources of one input."""
         seed = digest_json([digest.decode(), part, self.name, self.severity, self.seed])
+        view = view.pixels() if isinstance(view, Levels) else view
         return self.corruption.apply(view, self.severity, np.random.default_rng(int(seed, 16)))

@@ -21,6 +21,10 @@ class Device:
         return self.name == "cpu"
 
     @property
+    def is_cuda(self) -> bool:
+        return self.name.startswith("cuda")
+
+    @property
     def has_onednn(self) -> bool:
         """Its packed layers are tuned for x86, and some of them exist only there."""
         import torch
@@ -42,12 +46,6 @@ class Device:
         import torch
 
         return replace(self, int8=self.has_onednn and torch.cpu._is_vnni_supported())
-
-    def send(self, batch: "torch.Tensor") -> "torch.Tensor":
-        """Move a batch here; on CUDA through pinned memory, so that the copy overlaps compute."""
-        if self.name.startswith("cuda"):
-            return batch.pin_memory().to(self.name, non_blocking=True)
-        return batch.to(self.name)
 
 
 def available_devices() -> list[Device]:

@@ -16,14 +16,20 @@ if TYPE_CHECKING:
 
 
 class Network(ABC):
-    """A loaded encoder. Both methods are called from several threads at once."""
+    """A loaded encoder. Its methods are called from several threads at once."""
 
     batch_size: int = 32
     """The most views that one call of `encode` is given."""
+    decodes_in_forks: bool = False
+    """Whether `view` and `arrange` leave the GPU alone, and what they make can be pickled."""
 
     @abstractmethod
     def view(self, source: Source) -> Any:
         """Decode one source as `trustfuse.data.views` says, or raise `UnreadableInputError`."""
+
+    def arrange(self, views: Sequence[Any]) -> Sequence[Any]:
+        """The views as `encode` takes them. Work done here, such as tokenising, delays no GPU."""
+        return views
 
     @abstractmethod
     def encode(self, views: Sequence[Any]) -> np.ndarray:

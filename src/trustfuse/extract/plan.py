@@ -13,8 +13,8 @@ from trustfuse.core.project import TRAINING_INDEX, Project
 from trustfuse.core.rows import ABSENT, CALIBRATION, DIGEST, FITTING_SPLITS, Rows
 from trustfuse.extract.choice import Choice
 from trustfuse.extract.damage import Damage
+from trustfuse.extract.engine import require_one_width
 from trustfuse.extract.settings import ExtractSettings
-from trustfuse.extract.worker import require_one_width
 from trustfuse.store.catalogue import Catalogue
 from trustfuse.store.index import Index, Variant
 from trustfuse.store.recipe import NO_ROW, Recipe

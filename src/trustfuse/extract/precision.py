@@ -1,11 +1,10 @@
 """Loading an encoder in a lower precision only where that gives the same features."""
 
 import sys
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,12 +15,18 @@ HALF, INT8 = (0.998, 0.99), (0.98, 0.95)
 """The least mean cosine to float32, and the least of any one probe."""
 
 
-def inference(encoder: Encoder) -> AbstractContextManager[Any]:
-    if not encoder.uses_torch:
-        return nullcontext()
-    import torch
+@contextmanager
+def inference(encoder: Encoder, device: Device) -> Iterator[None]:
+    with ExitStack() as stack:
+        if encoder.uses_torch:
+            import torch
 
-    return torch.inference_mode()
+            from trustfuse.extract.tuning.cuda import cuda_settings
+
+            stack.enter_context(torch.inference_mode())
+            if device.is_cuda:
+                stack.enter_context(cuda_settings(device))
+        yield
 
 
 def cosines(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -31,22 +36,26 @@ def cosines(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def load_on(
     encoder: Encoder, folder: Path | None, devices: Sequence[Device]
-) -> tuple[list[Network], bool]:
-    """A network on each device, and whether they are exact."""
+) -> tuple[list[Network], Device]:
+    """A network on each device, and the first device with the precision that they have."""
+
+    def probed(network: Network, device: Device) -> np.ndarray:
+        with inference(encoder, device):
+            return network.encode(network.arrange(views))
+
     first, *others = devices
     exact = encoder.load(folder, first.exact())
     for device in dict.fromkeys([first, replace(first, int8=False)]):
         if device == device.exact() or not (views := exact.probe()):
             break
         fast = encoder.load(folder, device)
-        with inference(encoder):
-            agreement = cosines(exact.encode(views), fast.encode(views))
+        agreement = cosines(probed(exact, first.exact()), probed(fast, device))
         mean, lowest = INT8 if device.int8 else HALF
         if agreement.mean() >= mean and agreement.min() >= lowest:
-            return [fast, *(encoder.load(folder, other) for other in others)], False
+            return [fast, *(encoder.load(folder, other) for other in others)], device
         print(
             f"{encoder.checkpoint} does not run in {'int8' if device.int8 else device.precision}, "
             f"which would change its features (cosine {agreement.mean():.4f}).",
             file=sys.stderr,
         )
-    return [exact, *(encoder.load(folder, device.exact()) for device in others)], True
+    return [exact, *(encoder.load(folder, device.exact()) for device in others)], first.exact()

@@ -1,19 +1,15 @@
 """Cutting the inputs to encode into tasks, and keeping a few of them under way."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import numpy as np
 
 from trustfuse.core.samples import Input
 from trustfuse.extract.damage import Damage
 
-T = TypeVar("T")
-
 # Sorting only within a block keeps stored rows near their neighbours in the table.
-_SORTED_BLOCK = 4096
+_SORTED_BLOCK, _TASKS_IN_BLOCK = 4096, 16
 _CHARACTERS_PER_VIEW = 64
 _SMALLEST_TASK = 8
 
@@ -28,7 +24,11 @@ class Item:
 
     @property
     def text(self) -> str:
-        return "".join(source.value for source in self.sources if isinstance(source.value, str))
+        return "".join([source.value for source in self.sources if isinstance(source.value, str)])
+
+    @property
+    def on_disk(self) -> bool:
+        return any(source.location for source in self.sources)
 
     @property
     def cost(self) -> float:
@@ -55,34 +55,19 @@ def cut(
 
     Texts go longest first, by `lengths` or else by characters.
     """
-    remaining = sum(item.cost for item in items)
+    costs = [item.cost for item in items]
+    remaining, step = sum(costs), max(_SORTED_BLOCK, _TASKS_IN_BLOCK * size)
     task: list[Item] = []
-    cost = 0.0
-    for start in range(0, len(items), _SORTED_BLOCK):
-        block = items[start : start + _SORTED_BLOCK]
-        texts = [item.text for item in block]
-        ranks = lengths(texts) if lengths and len(block) > 1 else [len(text) for text in texts]
-        for _, item in sorted(zip(ranks, block, strict=True), key=lambda pair: -pair[0]):
-            task.append(item)
-            cost += item.cost
-            if cost >= min(size, max(_SMALLEST_TASK, remaining / (2 * workers))):
+    cost, enough = 0.0, 0.0
+    for start in range(0, len(items), step):
+        texts = [item.text for item in items[start : start + step]]
+        ranks = lengths(texts) if lengths and len(texts) > 1 else [len(text) for text in texts]
+        for position in (start + np.argsort(np.negative(ranks), kind="stable")).tolist():
+            if not task:
+                enough = min(size, max(_SMALLEST_TASK, remaining / (2 * workers)))
+            task.append(items[position])
+            if (cost := cost + costs[position]) >= enough:
                 yield task
                 task, cost, remaining = [], 0.0, remaining - cost
     if task:
         yield task
-
-
-def in_order(
-    tasks: Iterable[list[Item]],
-    submit: Callable[[list[Item]], T],
-    result: Callable[[T], Outcome],
-    workers: int,
-) -> Iterator[Outcome]:
-    """Outcomes in the tasks' order, so that the same inputs give the same pack."""
-    under_way: deque[T] = deque()
-    for task in tasks:
-        under_way.append(submit(task))
-        if len(under_way) >= 2 * workers:
-            yield result(under_way.popleft())
-    while under_way:
-        yield result(under_way.popleft())

@@ -1,34 +1,31 @@
-"""A loaded encoder that turns tasks into latents, on as many threads and GPUs as there are."""
+"""Turning tasks into latents, on as many cores and GPUs as there are."""
 
-import os
-from collections.abc import Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from queue import SimpleQueue
-from typing import Any
 
-import numpy as np
-
-from trustfuse.core.errors import UnreadableInputError, UserError
+from trustfuse.core.errors import UserError
+from trustfuse.core.forking import can_fork, forked_map
+from trustfuse.core.ordered import threaded_map
 from trustfuse.core.products import fast_products
-from trustfuse.core.rows import DIGEST
 from trustfuse.data.digests import Digester
 from trustfuse.extract.choice import Choice
-from trustfuse.extract.damage import Damage
 from trustfuse.extract.devices import Device, available_devices
-from trustfuse.extract.encoder import Network
-from trustfuse.extract.precision import inference, load_on
-from trustfuse.extract.tasks import Item, Outcome, cut, in_order
-from trustfuse.extract.tuning.threads import cores, keep_freed_memory, sharing_cores
+from trustfuse.extract.engine import Engine
+from trustfuse.extract.pieces import Decoded, Encoded, Piece, decode, outcome_of, pieces
+from trustfuse.extract.tasks import Item, Outcome, cut
+from trustfuse.extract.tuning.threads import cores, keep_freed_memory, processors, sharing_cores
 
 _MOST_DECODERS = 16
+_PIECES_WORTH_FORKING = 8
 
 
 class Worker:
-    """Each thread decodes a batch and then encodes it.
+    """On a CPU every core decodes and encodes its own batch, so no layer waits for another core.
 
-    On a CPU every core runs its own batch, which needs no waiting between layers. A GPU serves one
-    thread at a time while the others decode.
+    A GPU is faster than Python's threads can decode, so processes feed it where that is possible.
     """
 
     def __init__(
@@ -36,108 +33,65 @@ class Worker:
     ) -> None:
         """With a `digester`, a file that changes during the run stops it."""
         self._choice, self._digester = choice, digester
-        encoder = choice.encoder
-        devices = available_devices() if encoder.uses_torch else [Device()]
+        uses_torch = choice.encoder.uses_torch
+        devices = available_devices() if uses_torch else [Device()]
         devices = [device.with_int8() if choice.int8 else device for device in devices]
-        self._on_cpu = devices[0].is_cpu
-        if self._on_cpu and encoder.uses_torch:
+        self._gpus = 0 if devices[0].is_cpu else len(devices)
+        self._shares_cores = uses_torch and not self._gpus
+        if uses_torch:
             keep_freed_memory()
-        networks, self._exact = load_on(
-            encoder, folder, [d.exact() if exact else d for d in devices]
-        )
-        self._decoder = networks[0]
-        self._batch_size = self._decoder.batch_size
-        if self._on_cpu and encoder.uses_torch:
-            self._threads = cores()
-        else:
-            self._threads = min(os.cpu_count() or 1, _MOST_DECODERS * len(devices))
-        self._idle: SimpleQueue[Network] = SimpleQueue()
-        for network in networks * (self._threads if self._on_cpu else 1):
-            self._idle.put(network)
+        self._engine = Engine(choice, folder, [d.exact() if exact else d for d in devices])
+        self._network = self._engine.network
+        most = _MOST_DECODERS * len(devices)
+        self._decoders = cores() if self._shares_cores else min(processors(), most)
 
     def run_all(self, items: Sequence[Item]) -> Generator[Outcome, None, None]:
+        """In a fixed order, so that the same inputs give the same pack."""
         # Tokenising twice is nothing beside a CPU's model time, but would keep a GPU waiting.
-        lengths = self._decoder.lengths if self._on_cpu else None
-        tasks = list(cut(items, self._batch_size, self._threads, lengths))
-        threads = min(self._threads, len(tasks))
+        lengths = None if self._gpus else self._network.lengths
+        tasks = list(cut(items, self._network.batch_size, self._gpus or self._decoders, lengths))
+        threads = min(self._decoders, len(tasks))
+        if self._gpus and self._network.decodes_in_forks and can_fork():
+            by_task = [self._pieces(task) for task in tasks]
+            if sum(map(len, by_task)) >= _PIECES_WORTH_FORKING:
+                yield from self._run_forked(tasks, by_task)
+                return
         if threads <= 1:
             yield from map(self.run, tasks)
             return
-        shared = threads if self._on_cpu and self._choice.encoder.uses_torch else None
-        with sharing_cores(shared) as take_share, fast_products(shared is not None):
-            pool = ThreadPoolExecutor(threads, initializer=take_share)
-            try:
-                yield from in_order(
-                    tasks, lambda task: pool.submit(self.run, task), Future.result, threads
-                )
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
+        shared = threads if self._shares_cores else None
+        with sharing_cores(shared) as take_share, fast_products(self._shares_cores):
+            yield from threaded_map(self.run, tasks, threads, take_share)
 
     def run(self, task: Sequence[Item]) -> Outcome:
-        outcome = Outcome(self._exact)
-        waiting: list[Any] = []
-        encoded: list[np.ndarray] = []
-        owners: dict[Damage | None, dict[bytes, list[int]]] = {}
-        for item in task:
-            try:
-                for part, source in enumerate(item.sources):
-                    view = self._decoder.view(source)
-                    for damage in item.variants:
-                        parts = owners.setdefault(damage, {}).setdefault(item.digest, [])
-                        parts.append(len(encoded) + len(waiting))
-                        waiting.append(damage.apply(view, item.digest, part) if damage else view)
-                        if len(waiting) >= self._batch_size:
-                            encoded.extend(self._encode(waiting))
-                            waiting = []
-            except UnreadableInputError as error:
-                where = f"{source.location}: " if source.location else ""
-                outcome.unreadable[item.digest] = f"{where}{error}"
-        if waiting:
-            encoded.extend(self._encode(waiting))
+        own = self._pieces(task)
+        return self._finish(task, own, (self._encode(decode(self._network, p)) for p in own))
+
+    def _run_forked(self, tasks: list[list[Item]], by_task: list[list[Piece]]) -> Iterator[Outcome]:
+        decoder = partial(decode, self._network)
+        decoded = forked_map(decoder, list(chain.from_iterable(by_task)), self._decoders)
+        encoded = threaded_map(self._encode, decoded, 2 * self._gpus)
+        with closing(decoded), closing(encoded):
+            for task, own in zip(tasks, by_task, strict=True):
+                yield self._finish(task, own, encoded)
+
+    def _pieces(self, task: Sequence[Item]) -> list[Piece]:
+        return list(pieces(task, self._network.batch_size))
+
+    def _encode(self, decoded: Decoded) -> Encoded:
+        return self._engine.encode(decoded.views), decoded.unreadable
+
+    def _finish(
+        self, task: Sequence[Item], own: list[Piece], encoded: Iterable[Encoded]
+    ) -> Outcome:
+        """Takes from `encoded` only as many as the task has pieces."""
+        done = zip(own, encoded, strict=False)
+        outcome = outcome_of(done, self._engine.exact, self._choice)
         self._require_unchanged(task)
-        for damage, by_input in owners.items():
-            if kept := {d: parts for d, parts in by_input.items() if d not in outcome.unreadable}:
-                values = [_pooled([encoded[n] for n in parts]) for parts in kept.values()]
-                outcome.rows[damage] = np.array(list(kept), dtype=DIGEST), self._stack(values)
         return outcome
 
-    def _encode(self, views: Sequence[Any]) -> list[np.ndarray]:
-        network = self._idle.get()
-        try:
-            rows: list[np.ndarray] = []
-            while len(rows) < len(views):
-                rows.extend(self._try_batch(network, views[len(rows) :][: self._batch_size]))
-            return rows
-        finally:
-            self._idle.put(network)
-
-    def _try_batch(self, network: Network, views: Sequence[Any]) -> np.ndarray:
-        """The batch's values or, if memory ran out, none: the batch size has then been halved."""
-        try:
-            with inference(self._choice.encoder):
-                values = np.asarray(network.encode(views), dtype=np.float32)
-        except (RuntimeError, MemoryError) as error:
-            if not (isinstance(error, MemoryError) or "out of memory" in str(error)):
-                raise self._broken(f"it raised {type(error).__name__}: {error}") from error
-            if len(views) == 1:
-                raise self._broken("one input alone does not fit the device's memory") from error
-            self._batch_size = min(self._batch_size, len(views) // 2)
-            return np.empty(0)
-        if values.ndim != 2 or len(values) != len(views):
-            raise self._broken(f"it gave shape {values.shape} for {len(views)} inputs")
-        # Only encoders without weights mark a blank cell by NaN.
-        blanks_allowed = self._choice.kind in ("numeric", "series", "features")
-        if np.isinf(values).any() or (not blanks_allowed and np.isnan(values).any()):
-            raise self._broken("it gave values that are not finite")
-        return values
-
-    def _stack(self, rows: list[np.ndarray]) -> np.ndarray:
-        require_one_width({len(row) for row in rows}, self._choice)
-        return np.stack(rows)
-
     def _require_unchanged(self, task: Sequence[Item]) -> None:
-        on_disk = [item for item in task if any(source.location for source in item.sources)]
-        if self._digester and on_disk:
+        if self._digester and (on_disk := [item for item in task if item.on_disk]):
             now = self._digester.inputs([item.sources for item in on_disk]).values
             for item, digest in zip(on_disk, now, strict=True):
                 if digest != item.digest:
@@ -145,20 +99,3 @@ class Worker:
                         f"{item.sources[0].location} changed or vanished while it was being "
                         "encoded. Run `dvc repro` again; finished rows are kept."
                     )
-
-    def _broken(self, fault: str) -> UserError:
-        remedy = "" if self._exact else ", or set extract.precision to exact"
-        name = self._choice.encoder.checkpoint or self._choice.type
-        return UserError(f"The encoder '{name}' failed: {fault}. Choose another{remedy}.")
-
-
-def _pooled(rows: list[np.ndarray]) -> np.ndarray:
-    return rows[0] if len(rows) == 1 else np.mean(rows, axis=0)
-
-
-def require_one_width(widths: set[int], choice: Choice) -> None:
-    if len(widths) > 1:
-        raise UserError(
-            f"The inputs of one {choice.kind} modality give vectors of different lengths "
-            f"({', '.join(map(str, sorted(widths)))}). Give them all the same columns or channels."
-        )

@@ -29,9 +29,13 @@ class Shape:
         return 2 if self.task.multilabel else len(self.task.classes)
 
     @property
+    def linear_weights(self) -> int:
+        return sum(self.widths) * self.questions * self.answers
+
+    @property
     def is_large(self) -> bool:
         """Whether a linear layer's product outweighs the cost of calling it."""
-        return sum(self.widths) * self.questions * self.answers > 50_000
+        return self.linear_weights > 50_000
 
     def by_class(self, values: Tensor) -> Tensor:
         """(..., questions, answers) as (..., classes): for a label, the value of its "yes"."""

@@ -69,6 +69,10 @@ class Scaler(nn.Module):
         scalers = (module for module in self.columns if isinstance(module, ColumnScaler))
         return list(zip(self.shape.modalities, scalers, strict=True))
 
+    @property
+    def device(self) -> torch.device:
+        return next(self.buffers()).device
+
     def fit(self, latents: Latents, scaling: Scaling) -> "Scaler":
         for name, scaler in self._modalities():
             scaler.fit(latents, name, scaling)
@@ -76,9 +80,8 @@ class Scaler(nn.Module):
 
     def read(self, latents: Latents, rows: np.ndarray) -> Batch:
         """Those rows, with unknown targets, on the scaler's device."""
-        features, masks = [], []
+        features, masks, device = [], [], self.device
         for name, scaler in self._modalities():
-            device = scaler.mean.device
             present = torch.as_tensor(latents.present[name][rows], device=device) & scaler.seen
             values = torch.as_tensor(latents.values[name][rows], dtype=torch.float32, device=device)
             features.append(scaler(values, present))

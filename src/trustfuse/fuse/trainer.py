@@ -12,6 +12,7 @@ from torch import Tensor
 from trustfuse.core.conditions import Condition
 from trustfuse.fuse.adam import Adam
 from trustfuse.fuse.batch import Batch
+from trustfuse.fuse.chance import seeded
 from trustfuse.fuse.metrics import METRICS, nll
 from trustfuse.fuse.scaling import Scaler
 from trustfuse.fuse.settings import Metric
@@ -76,8 +77,7 @@ class Trainer:
         `compute` is seeded by the key's `repr`, so it does not matter which trial comes first.
         """
         if key not in self.memo:
-            with torch.random.fork_rng():
-                torch.manual_seed(zlib.crc32(repr(key).encode()))
+            with seeded(zlib.crc32(repr(key).encode()), self.scaler.device):
                 self.memo[key] = compute()
         return self.memo[key]
 

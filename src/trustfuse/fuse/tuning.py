@@ -9,20 +9,23 @@ from typing import Any, NamedTuple
 import torch
 
 from trustfuse.core.errors import UserError
+from trustfuse.core.forking import forked_map
 from trustfuse.core.latents import Examples, TrainingData
 from trustfuse.core.products import fast_products
 from trustfuse.fuse.batch import Shape
+from trustfuse.fuse.chance import seeded
 from trustfuse.fuse.head import Head, HeadOptions, SearchSpace
 from trustfuse.fuse.layers import start_at_base_rates
 from trustfuse.fuse.scaling import Scaler, Scaling
 from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.side_by_side import can_fork, forked_map
+from trustfuse.fuse.side_by_side import can_learn_forked
 from trustfuse.fuse.source import Source
 from trustfuse.fuse.states import fill, to_bytes
 from trustfuse.fuse.trainer import Copies, Trainer, Validation
 
 _SEARCH_ROWS = 30_000
 _VALIDATION_ROWS = 20_000
+_PRODUCTS_WORTH_A_GPU = 1e9
 _MERIT_NOISE = 0.25
 """Over the root of the validation rows, the standard error of a difference between two trials."""
 
@@ -74,7 +77,7 @@ class Tuner:
         self, head_type: type[Head], shape: Shape, data: TrainingData, settings: TrainSettings
     ) -> None:
         self._head_type, self._shape, self._data, self._settings = head_type, shape, data, settings
-        self._device = _device(settings)
+        self._device = _device(settings, shape, len(data.train))
         self._trainers: dict[Hashable, Trainer] = {}
         self._scalers: dict[Scaling, Scaler] = {}
 
@@ -105,7 +108,8 @@ class Tuner:
         small = sampled or len(self._data.train) <= _SEARCH_ROWS
         sources = [source for start in starts for source in start.trainer.sources]
         separable = len(starts) > 1 and not self._head_type.one_fit
-        if not (separable and small and all(s.in_memory for s in sources) and can_fork()):
+        held = self._device.type == "cpu" and all(source.in_memory for source in sources)
+        if not (separable and small and held and can_learn_forked()):
             return list(map(self._fit, starts))
         for source in sources:
             source.load()
@@ -119,16 +123,15 @@ class Tuner:
                 fit.validation,
             )
 
-        fits = []
-        for (head, trainer, _), found in zip(starts, forked_map(fit_apart, starts), strict=True):
+        fits, results = [], forked_map(fit_apart, starts, torch.get_num_threads())
+        for (head, trainer, _), found in zip(starts, results, strict=True):
             state, head.notes, trainer.epochs, validation = found
             fill(head, state)
             fits.append(Fit(head.eval(), trainer, validation))
         return fits
 
     def _start(self, options: HeadOptions, seed: int, sampled: bool) -> _Start:
-        with torch.random.fork_rng():
-            torch.manual_seed(seed)
+        with seeded(seed, self._device):
             head = self._head_type(self._shape, options).to(self._device)
             key = (options.scaling, head.uses_damaged_copies, sampled)
             if key not in self._trainers:
@@ -141,8 +144,7 @@ class Tuner:
     def _fit(self, start: _Start) -> Fit:
         head, trainer, generator = start
         large = self._head_type.one_fit or self._shape.is_large
-        with torch.random.fork_rng(), torch.enable_grad(), fast_products(large):
-            torch.manual_seed(trainer.seed)  # For a GPU's generator.
+        with seeded(trainer.seed, self._device), torch.enable_grad(), fast_products(large):
             torch.set_rng_state(generator)
             head.fit(trainer)
             return Fit(head.eval(), trainer, trainer.validate(head))
@@ -172,8 +174,11 @@ class Tuner:
         )
 
 
-def _device(settings: TrainSettings) -> torch.device:
-    cuda = settings.device != "cpu" and torch.cuda.is_available()
-    if settings.device == "cuda" and not cuda:
+def _device(settings: TrainSettings, shape: Shape, rows: int) -> torch.device:
+    """Small fits finish sooner on a core each than in turn on a GPU."""
+    if settings.device == "cuda" and not torch.cuda.is_available():
         raise UserError("params.yaml: train.device: there is no CUDA device here. Use auto or cpu.")
-    return torch.device("cuda" if cuda else "cpu")
+    if settings.device != "auto":
+        return torch.device(settings.device)
+    large = rows > _SEARCH_ROWS or rows * shape.linear_weights > _PRODUCTS_WORTH_A_GPU
+    return torch.device("cuda" if large and torch.cuda.is_available() else "cpu")

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from trustfuse.data.views import Pixels
+from trustfuse.data.views import Levels
 from trustfuse.extract.devices import Device
 from trustfuse.extract.networks.probes import probe_pictures
+from trustfuse.extract.tuning.cuda import in_few_sizes
 from trustfuse.extract.tuning.vision import tune_vision
 
 
@@ -28,18 +29,24 @@ class Backbone:
 
     def tuned(self, model: torch.nn.Module, device: Device) -> Self:
         """This backbone on `device`, once the `model` that `forward` calls has been sped up."""
-        example = self.pixels(self.fit(probe_pictures(1)[0])).values[None]
+        example = np.stack([self.fit(probe_pictures(1)[0])])
         pixel_type = tune_vision(model, device, lambda: self.features(example))
         return replace(self, device=device, pixel_type=pixel_type)
 
-    def pixels(self, fitted: np.ndarray) -> Pixels:
-        values = np.divide(fitted, 255, dtype=np.float32, order="C")
-        return Pixels(values, np.array(self.std, np.float32))
+    def levels(self, fitted: np.ndarray) -> Levels:
+        return Levels(np.ascontiguousarray(fitted), np.array(self.std, np.float32))
 
     def features(self, values: np.ndarray) -> torch.Tensor:
-        """Encode (batch, ..., 3) values. Moving the last axis leaves them stored channels last."""
-        batch = self.device.send(torch.from_numpy(values))
+        """Encode (batch, ..., 3) values of `Levels` or of `Pixels`."""
+        batch = torch.from_numpy(np.ascontiguousarray(values)).to(self.device.name)
+        return in_few_sizes(self._features, batch) if self.device.is_cuda else self._features(batch)
+
+    def _features(self, batch: torch.Tensor) -> torch.Tensor:
+        rows = batch.flatten(-2).to(torch.float32, copy=True)
+        if batch.dtype == torch.uint8:
+            rows /= 255
         # Statistics tiled along a whole row vectorise; a last axis of three does not.
-        mean, std = batch.new_tensor([self.mean, self.std]).repeat(1, batch.shape[-2])
-        rows = (batch.flatten(-2) - mean).div_(std).to(self.pixel_type or self.device.dtype)
+        mean, std = rows.new_tensor([self.mean, self.std]).repeat(1, batch.shape[-2])
+        rows = rows.sub_(mean).div_(std).to(self.pixel_type or self.device.dtype)
+        # Moving the last axis leaves the pixels stored channels last.
         return self.forward(rows.view(batch.shape).movedim(-1, 1)).float()

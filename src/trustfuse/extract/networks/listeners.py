@@ -35,7 +35,7 @@ class Listener(ABC):
         inputs = self._extractor(
             list(windows), sampling_rate=self._rate, return_tensors="pt", **options
         )
-        return self._device.send(inputs[self._model.main_input_name]).to(self._device.dtype)
+        return inputs[self._model.main_input_name].to(self._device.name, self._device.dtype)
 
 
 class Waveform(Listener):

@@ -1,7 +1,7 @@
 """The loaded text encoder."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,23 +18,24 @@ from trustfuse.extract.networks.probes import PROBE_TEXTS
 from trustfuse.extract.networks.tokens import Windower
 from trustfuse.extract.tuning.integers import quantise
 from trustfuse.extract.tuning.linear import for_inference
-from trustfuse.extract.tuning.text import token_states
+from trustfuse.extract.tuning.text import Embed, padded, pooled_states
 
-Embed = Callable[[list[list[int]]], torch.Tensor]
-"""Maps windows of token ids to (windows, width) float32."""
+Windows = list[list[int]]
+"""One text, as token ids."""
 
 # These bound memory, however long the texts of one batch are.
 _CHARACTERS_TO_RANK = 2048
 _CHARACTERS_AT_ONCE = 1 << 20
-_TOKENS_AT_ONCE = 1 << 15
+_LONGEST_WINDOW = 1 << 15
 _JOINT_WINDOWS_AT_ONCE = {True: 16, False: 256}
 
 
 class TextNetwork(Network):
-    batch_size = 256
+    decodes_in_forks = True
 
     def __init__(self, checkpoint: Checkpoint, device: Device, pooling: str, window: int) -> None:
         self._is_joint = checkpoint.is_joint
+        self.batch_size = 256 if device.is_cpu else 2048
         with checkpoint.loading("a text encoder"):
             model = load_pretrained(checkpoint)
             if not self._is_joint and model.main_input_name != "input_ids":
@@ -43,26 +44,24 @@ class TextNetwork(Network):
             if self._is_joint:
                 self._embed = _joint(model, device, self._windower.padding)
             else:
-                self._embed = _pooled_states(model, device, pooling)
+                self._embed = _plain(model, device, pooling)
         if device.int8:
-            quantise(model, lambda: self.encode(PROBE_TEXTS))
+            quantise(model, lambda: self.encode(self.arrange(PROBE_TEXTS)))
 
     def view(self, source: Source) -> str:
         return read_text(source)
 
-    def encode(self, views: Sequence[str]) -> np.ndarray:
-        groups = list(by_size([len(text) for text in views], _CHARACTERS_AT_ONCE))
-        rows = torch.cat([self._encode([views[n] for n in group]) for group in groups])
-        rows = rows[np.argsort(np.concatenate(groups))]
-        return (unit_length(rows) if self._is_joint else rows).numpy()
+    def arrange(self, views: Sequence[str]) -> Sequence[Windows]:
+        found: dict[int, Windows] = {}
+        for group in by_size([len(text) for text in views], _CHARACTERS_AT_ONCE):
+            found.update(zip(group, self._windower.windows([views[n] for n in group]), strict=True))
+        return [found[n] for n in range(len(views))]
 
-    def _encode(self, texts: list[str]) -> torch.Tensor:
-        cut = self._windower.windows(texts)
-        windows = [window for text in cut for window in text]
-        groups = list(by_size([len(window) for window in windows], _TOKENS_AT_ONCE))
-        vectors = torch.cat([self._embed([windows[n] for n in group]) for group in groups]).cpu()
-        vectors = vectors[np.argsort(np.concatenate(groups))]
-        return torch.stack([part.mean(0) for part in vectors.split([len(text) for text in cut])])
+    def encode(self, views: Sequence[Windows]) -> np.ndarray:
+        rows = self._embed([window for text in views for window in text]).cpu()
+        if len(rows) > len(views):
+            rows = torch.segment_reduce(rows, "mean", lengths=torch.tensor([*map(len, views)]))
+        return (unit_length(rows) if self._is_joint else rows).numpy()
 
     def lengths(self, texts: Sequence[str]) -> Sequence[int]:
         # These have not been through `view`, so they may still hold lone surrogates.
@@ -79,10 +78,10 @@ def _positions(model: Any) -> int:
     positions = getattr(config, "max_position_embeddings", -1)
     # RoBERTa and its kin number positions from just after the padding token's id.
     skipped = getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
-    return positions - skipped if positions > 0 else _TOKENS_AT_ONCE
+    return positions - skipped if positions > 0 else _LONGEST_WINDOW
 
 
-def _pooled_states(model: Any, device: Device, pooling: str) -> Embed:
+def _plain(model: Any, device: Device, pooling: str) -> Embed:
     if hasattr(model, "decoder"):  # Encoder-only T5 checkpoints load as whole models too.
         model = model.get_encoder()
     pooler = torch.nn.Identity()
@@ -90,15 +89,14 @@ def _pooled_states(model: Any, device: Device, pooling: str) -> Embed:
         if not isinstance(getattr(model, "pooler", None), torch.nn.Module):
             raise ValueError("it has no trained pooler; set `pooling` to mean or cls")
         pooler = copy.deepcopy(model.pooler).to(device.name)
-    states_of = token_states(model, device)
 
-    def embed(windows: list[list[int]]) -> torch.Tensor:
-        states = states_of(windows)
-        if pooling == "mean":
-            return torch.stack([window.mean(0, dtype=torch.float32) for window in states])
-        return pooler(torch.stack([window[:1] for window in states]).float()).flatten(1)
+    def pool(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        if pooling != "mean":
+            return pooler(states[:, :1].float()).flatten(1)
+        real = states.masked_fill(~mask[..., None], 0)
+        return real.sum(1, dtype=torch.float32) / mask.sum(1, keepdim=True)
 
-    return embed
+    return pooled_states(model, device, pool)
 
 
 def _joint(model: Any, device: Device, padding: int) -> Embed:
@@ -109,10 +107,9 @@ def _joint(model: Any, device: Device, padding: int) -> Embed:
     fixed = _positions(model) if model.config.model_type == "siglip" else 0
     step = _JOINT_WINDOWS_AT_ONCE[device.is_cpu]
 
-    def embed_batch(windows: list[list[int]]) -> torch.Tensor:
-        length = fixed or max(map(len, windows))
-        ids = torch.tensor([window + [padding] * (length - len(window)) for window in windows])
-        return unit_length(model.get_text_features(input_ids=device.send(ids)).pooler_output)
+    def embed_batch(windows: Sequence[list[int]]) -> torch.Tensor:
+        ids = padded(windows, padding, fixed)[0].to(device.name)
+        return unit_length(model.get_text_features(input_ids=ids).pooler_output)
 
     return lambda windows: torch.cat(
         [embed_batch(windows[start : start + step]) for start in range(0, len(windows), step)]

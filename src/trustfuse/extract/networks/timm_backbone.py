@@ -1,16 +1,24 @@
 """Image backbones from timm checkpoints."""
 
+from functools import partial
+
 import numpy as np
 import timm
+import torch
 from PIL import Image
 from timm.data import create_transform, resolve_model_data_config
 from timm.models._hub import load_model_config_from_path
 from torch import nn
+from torchvision.transforms import Resize
+from torchvision.transforms.v2 import functional
 
 from trustfuse.extract.devices import Device
 from trustfuse.extract.networks.backbone import Backbone
 from trustfuse.extract.networks.checkpoints import Checkpoint
 from trustfuse.extract.networks.initialisation import SkipRandomWeights
+
+_VECTORISED = ("bilinear", "bicubic")
+_MOST_COPIED_PIXELS = 1 << 25
 
 
 def timm_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
@@ -24,8 +32,21 @@ def timm_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
         raise ValueError(f"it takes {data['input_size'][0]} channels, and pictures are read as RGB")
     transform = create_transform(**data, normalize=False)
 
+    resize, *rest = transform.transforms
+    if type(resize) is Resize and resize.interpolation.value in _VECTORISED and Device().has_onednn:
+        transform.transforms = [partial(_resized, resize), *rest]
+
     def fit(image: Image.Image) -> np.ndarray:
         return transform(image).permute(1, 2, 0).numpy()
 
     whole = nn.Sequential(model)  # Tuning replaces a model's parts, and this makes it one.
     return Backbone(fit, data["mean"], data["std"], whole).tuned(whole, device)
+
+
+def _resized(resize: Resize, image: Image.Image) -> torch.Tensor | Image.Image:
+    """On x86, torch has Pillow's filters in vector instructions: four times as fast."""
+    if image.width * image.height > _MOST_COPIED_PIXELS:
+        return resize(image)
+    size = [resize.size] if isinstance(resize.size, int) else resize.size
+    levels = torch.from_numpy(np.array(image)).permute(2, 0, 1)
+    return functional.resize(levels, size, resize.interpolation, antialias=True)

@@ -1,7 +1,6 @@
 """Cutting texts into windows of tokens that a model can take."""
 
 import math
-import threading
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -14,7 +13,6 @@ from trustfuse.extract.networks.pretrained import LOCAL
 class Windower:
     def __init__(self, checkpoint: Checkpoint, most: int) -> None:
         self._tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, **LOCAL)
-        self._lock = threading.Lock()  # A call sets truncation and padding on shared state.
         # Without its vocabulary files a tokenizer still loads, and finds every word unknown.
         if len(self._tokenizer) <= len(self._tokenizer.all_special_ids):
             raise ValueError("it has no tokenizer files")
@@ -29,14 +27,14 @@ class Windower:
         return [self._cut(tokens) for tokens in self._tokenize(texts)]
 
     def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
-        with self._lock:
-            return self._tokenizer(
-                list(texts),
-                add_special_tokens=False,
-                return_attention_mask=False,
-                return_token_type_ids=False,
-                verbose=False,
-            )["input_ids"]
+        """Safe in threads: only a first call, as in `__init__`, changes the tokenizer's state."""
+        return self._tokenizer(
+            list(texts),
+            add_special_tokens=False,
+            return_attention_mask=False,
+            return_token_type_ids=False,
+            verbose=False,
+        )["input_ids"]
 
     def _cut(self, tokens: list[int]) -> list[list[int]]:
         room = self.size - len(self._opening) - len(self._closing)

@@ -8,17 +8,16 @@ import torch
 from trustfuse.core.samples import Source
 from trustfuse.data.media.levels import ValueRange
 from trustfuse.data.media.videos import read_frames
-from trustfuse.data.views import Pixels
+from trustfuse.data.views import Levels
 from trustfuse.extract.devices import Device
-from trustfuse.extract.encoder import Network
 from trustfuse.extract.networks.checkpoints import Checkpoint
-from trustfuse.extract.networks.image import image_backbone, picture_batch_size
+from trustfuse.extract.networks.pictures import PictureNetwork, image_backbone, picture_batch_size
 from trustfuse.extract.networks.probes import probe_pictures
 
 _RESNETS_3D = ("r3d_18", "mc3_18", "r2plus1d_18")
 
 
-class VideoNetwork(Network):
+class VideoNetwork(PictureNetwork):
     def __init__(
         self, checkpoint: Checkpoint, device: Device, frames: int | None, value_range: ValueRange
     ) -> None:
@@ -36,26 +35,23 @@ class VideoNetwork(Network):
         self._frames_at_once = picture_batch_size(device)
         self.batch_size = max(1, self._frames_at_once // self._frames)
 
-    def view(self, source: Source) -> Pixels:
+    def view(self, source: Source) -> Levels:
         frames = read_frames(source, self._frames, self._backbone.fit, self._value_range)
-        return self._backbone.pixels(frames)
+        return self._backbone.levels(frames)
 
-    def encode(self, views: Sequence[Pixels]) -> np.ndarray:
-        if len({view.values.shape for view in views}) > 1:
-            return np.concatenate([self.encode([view]) for view in views])
-        clips = np.stack([view.values for view in views])
+    def _encode(self, stacked: np.ndarray) -> np.ndarray:
         if self._is_3d:
-            return self._backbone.features(clips).cpu().numpy()
-        frames, step = clips.reshape(-1, *clips.shape[2:]), self._frames_at_once
+            return self._backbone.features(stacked).cpu().numpy()
+        frames, step = stacked.reshape(-1, *stacked.shape[2:]), self._frames_at_once
         parts = [self._backbone.features(frames[n : n + step]) for n in range(0, len(frames), step)]
-        means = torch.cat(parts).unflatten(0, clips.shape[:2]).mean(1)
+        means = torch.cat(parts).unflatten(0, stacked.shape[:2]).mean(1)
         return (torch.nn.functional.normalize(means) if self._is_joint else means).cpu().numpy()
 
-    def probe(self) -> Sequence[Pixels]:
+    def probe(self) -> Sequence[Levels]:
         """Short pans across still pictures."""
         stills = [self._backbone.fit(picture) for picture in probe_pictures(2)]
         shifts = range(0, 3 * (8 if self._is_3d else 2), 3)
         return [
-            self._backbone.pixels(np.stack([np.roll(still, shift, 1) for shift in shifts]))
+            self._backbone.levels(np.stack([np.roll(still, shift, 1) for shift in shifts]))
             for still in stills
         ]

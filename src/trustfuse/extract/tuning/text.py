@@ -1,10 +1,11 @@
 """Running a text model on batches of like length, so that little of the work is padding."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from trustfuse.extract.devices import Device
 from trustfuse.extract.tuning.linear import for_inference
@@ -13,10 +14,13 @@ from trustfuse.extract.tuning.linear import for_inference
 _CPU_TOKENS = 320
 _GPU_TOKENS = 32_768
 
+Embed = Callable[[Sequence[list[int]]], Tensor]
+"""Maps windows of token ids to (windows, width) float32."""
+
 
 def length_batches(lengths: Sequence[int], tokens: int) -> Iterator[list[int]]:
     """Positions, longest first, in batches that hold at most `tokens` once padded."""
-    order = sorted(range(len(lengths)), key=lambda position: -lengths[position])
+    order = sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)
     start = 0
     while start < len(order):
         size = max(1, tokens // lengths[order[start]])
@@ -24,22 +28,31 @@ def length_batches(lengths: Sequence[int], tokens: int) -> Iterator[list[int]]:
         start += size
 
 
-def token_states(model: nn.Module, device: Device) -> Callable[[list[list[int]]], list[Tensor]]:
-    """A function from token ids to each sequence's last hidden states, (tokens, width)."""
+def padded(windows: Sequence[list[int]], padding: int, length: int = 0) -> tuple[Tensor, Tensor]:
+    """Token ids, at least `length` a row, and a mask of the real ones."""
+    lengths = np.fromiter(map(len, windows), np.int64)
+    mask = np.arange(max(length, lengths.max())) < lengths[:, None]
+    ids = np.full(mask.shape, padding)
+    ids[mask] = np.fromiter(chain.from_iterable(windows), np.int64)
+    return torch.from_numpy(ids), torch.from_numpy(mask)
+
+
+def pooled_states(
+    model: nn.Module, device: Device, pool: Callable[[Tensor, Tensor], Tensor]
+) -> Embed:
+    """`pool` is given the last hidden states and the mask of real tokens."""
     model = for_inference(model, device)
     # RoBERTa numbers positions by telling real tokens from its own padding id.
     padding = getattr(model.config, "pad_token_id", None) or 0
+    tokens = _CPU_TOKENS if device.is_cpu else _GPU_TOKENS
 
-    def run(sequences: list[list[int]]) -> list[Tensor]:
-        lengths = [len(ids) for ids in sequences]
-        states: dict[int, Tensor] = {}
-        for batch in length_batches(lengths, _CPU_TOKENS if device.is_cpu else _GPU_TOKENS):
-            rows = [torch.tensor(sequences[position]) for position in batch]
-            ids = pad_sequence(rows, batch_first=True, padding_value=padding)
-            mask = torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
-            output = model(input_ids=device.send(ids), attention_mask=device.send(mask.long()))
-            for position, row in zip(batch, output.last_hidden_state, strict=True):
-                states[position] = row[: lengths[position]]
-        return [states[position] for position in range(len(sequences))]
+    def embed(windows: Sequence[list[int]]) -> Tensor:
+        batches = list(length_batches(list(map(len, windows)), tokens))
+        vectors = []
+        for batch in batches:
+            ids, mask = (t.to(device.name) for t in padded([windows[n] for n in batch], padding))
+            output = model(input_ids=ids, attention_mask=mask.long())
+            vectors.append(pool(output.last_hidden_state, mask))
+        return torch.cat(vectors)[np.argsort(np.concatenate(batches))]
 
-    return run
+    return embed

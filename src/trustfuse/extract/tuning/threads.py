@@ -1,6 +1,7 @@
 """Setting a process up to run one batch on each core."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,11 @@ def cores() -> int:
     import torch
 
     return torch.get_num_threads()
+
+
+def processors() -> int:
+    """Those that this process may use, which under a job scheduler are not all."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager

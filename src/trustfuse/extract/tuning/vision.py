@@ -8,6 +8,7 @@ from torch import Tensor, fx, nn
 from trustfuse.extract.devices import Device
 from trustfuse.extract.tuning import graphs
 from trustfuse.extract.tuning.convolution import COLOURS, PackedConv, fastest_convolution
+from trustfuse.extract.tuning.cuda import CudnnConv
 from trustfuse.extract.tuning.linear import for_inference
 
 
@@ -26,8 +27,7 @@ def tune_vision(model: nn.Module, device: Device, run: Callable[[], Tensor]) -> 
         # A trace misses what a layer does in place to a tensor that another still reads.
         if found is None or (found - expected).norm() > 1e-3 * expected.norm():
             continue
-        if device.has_onednn:
-            _fuse(part, values, device)
+        _fuse(part, values, device)
         part.delete_all_unused_submodules()
         part.recompile()
         model.set_submodule(name, part)
@@ -67,4 +67,7 @@ def _watch(
 def _fuse(part: fx.GraphModule, values: dict[fx.Node, Tensor], device: Device) -> None:
     shapes = {node: value.shape for node, value in values.items()}
     for step in graphs.steps_of(part, shapes.get):
-        step.compute_by(fastest_convolution(step, shapes[step.source], device.dtype))
+        if device.has_onednn:
+            step.compute_by(fastest_convolution(step, shapes[step.source], device.dtype))
+        elif CudnnConv.suits(step, device):
+            step.compute_by(CudnnConv(step))

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from trustfuse.core.latents import Latents
 from trustfuse.fuse.batch import Shape
+from trustfuse.fuse.chance import seeded
 from trustfuse.fuse.scaling import Scaler, blocks
 from trustfuse.fuse.subspace import inverse_deviation, principal_axes
 
@@ -72,8 +73,7 @@ class Atypicality(nn.Module):
         rng = np.random.default_rng(0)
         sample = train.take(np.sort(rng.permutation(len(train))[:_SAMPLE_ROWS]))
         batch = self.scaler.fit(sample, "standard").read(sample, rng.permutation(len(sample)))
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
+        with seeded(0, self.scaler.device):
             for shell, rows, present in zip(
                 self.shells, batch.features, batch.present.T, strict=True
             ):

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from trustfuse.fuse.adam import Adam
 from trustfuse.fuse.batch import Batch
+from trustfuse.fuse.chance import seeded
 from trustfuse.fuse.head import Head, HeadOptions
 from trustfuse.fuse.source import Source
 from trustfuse.fuse.trainer import Trainer
@@ -57,8 +58,7 @@ def _fit_fields(head: Head, space: WhiteSpace, geometry: Geometry, trainer: Trai
 
     def merit() -> float:
         # The same times and prior draws in every epoch, so that only the fields differ.
-        with torch.random.fork_rng():
-            torch.manual_seed(0)
+        with seeded(0, held_out_starts.device):
             return -float(geometry.loss(held_out_starts, held_out.present))
 
     # A trainer of its own keeps these epochs out of the record of whichever trial comes first.

@@ -1,0 +1,49 @@
+"""What the image and video encoders share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from trustfuse.data.views import Levels, Pixels
+from trustfuse.extract.devices import Device
+from trustfuse.extract.encoder import Network
+from trustfuse.extract.networks.backbone import Backbone
+from trustfuse.extract.networks.checkpoints import Checkpoint
+
+
+def image_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
+    """Imports only the library that the checkpoint belongs to: each takes seconds."""
+    with checkpoint.loading("an image encoder"):
+        if checkpoint.is_transformers:
+            from trustfuse.extract.networks.transformers_backbone import transformers_backbone
+
+            return transformers_backbone(checkpoint, device)
+        from trustfuse.extract.networks.timm_backbone import timm_backbone
+
+        return timm_backbone(checkpoint, device)
+
+
+def picture_batch_size(device: Device) -> int:
+    """On a CPU, few enough that the activations stay in its cache."""
+    return 8 if device.is_cpu else 64
+
+
+class PictureNetwork(Network):
+    decodes_in_forks = True
+
+    def arrange(self, views: Sequence[Levels | Pixels]) -> Any:
+        """One array or, since some processors keep the aspect ratio, a list of unlike ones."""
+        if any(isinstance(view, Pixels) for view in views):
+            views = [view.pixels() if isinstance(view, Levels) else view for view in views]
+        values = [view.values for view in views]
+        return np.stack(values) if len({each.shape for each in values}) == 1 else values
+
+    def encode(self, views: Any) -> np.ndarray:
+        if isinstance(views, list):
+            return np.concatenate([self._encode(values[None]) for values in views])
+        return self._encode(views)
+
+    @abstractmethod
+    def _encode(self, stacked: np.ndarray) -> np.ndarray: ...

@@ -1,0 +1,55 @@
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+from trustfuse.core import forking
+from trustfuse.core.errors import UserError
+from trustfuse.core.forking import can_fork, forked_map
+
+pytestmark = pytest.mark.skipif(not can_fork(), reason="only Linux forks")
+
+
+def test_results_keep_their_order_and_values_whether_or_not_they_fit_a_slot(monkeypatch):
+    monkeypatch.setattr(forking, "_SLOT_BYTES", 1000)
+
+    def arrays(number):
+        time.sleep(0.002 * (number % 3))
+        return np.full(5 * number, number), np.arange(number)
+
+    found = list(forked_map(arrays, range(40), 3))
+    for number, (full, counted) in enumerate(found):
+        assert (full.tolist(), counted.tolist()) == ([number] * 5 * number, list(range(number)))
+        assert full.flags.writeable
+
+
+def test_a_killed_process_is_reported():
+    with pytest.raises(UserError, match="was killed"):
+        list(forked_map(lambda _: os.kill(os.getpid(), signal.SIGKILL), range(4), 2))
+
+
+def test_stopping_early_waits_for_no_work():
+    before = set(multiprocessing.active_children())
+    results = forked_map(lambda seconds: time.sleep(seconds), [0, 3600, 3600, 3600, 3600], 2)
+    next(results)
+    results.close()
+    assert set(multiprocessing.active_children()) <= before
+
+
+def test_the_processes_die_with_their_parent():
+    script = (
+        "import time; from trustfuse.core.forking import forked_map\n"
+        "for _ in forked_map(time.sleep, [0, 3600, 3600], 2): print(flush=True)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        assert len(psutil.Process(parent.pid).children()) == 2
+        parent.kill()
+        # The pipe ends only once every process that shares it has.
+        assert parent.communicate(timeout=60)[0] == b""
