@@ -164,7 +164,7 @@ class Contest:
     def texts(self, texts: list[str], checkpoint: str) -> None:
         precisions = ("auto", "exact", "int8")[: 2 + DEVICE.with_int8().int8]
         ours = {p: Ours(self.scratch, "text", p, checkpoint=checkpoint) for p in precisions}
-        batches = (2, 4, 8, 32) if DEVICE.is_cpu else (64, 256, 1024)
+        batches = (2, 4, 8, 32) if DEVICE.is_cpu else (256, 1024)
         peers = {
             f"sentence-transformers {'f32' if dtype == torch.float32 else 'half'}": (
                 sentence_transformers(checkpoint, dtype, batches, DEVICE.name)
@@ -213,8 +213,10 @@ def main(arguments: argparse.Namespace, scratch: Path) -> None:
     if arguments.random_weights:
         image, text = material.random_checkpoints(texts, scratch)
     contest = Contest(scratch, arguments.rounds)
-    contest.images(files, image)
-    contest.texts(texts, text)
+    if arguments.only != "texts":
+        contest.images(files, image)
+    if arguments.only != "images":
+        contest.texts(texts, text)
     for folder, run in ((arguments.sounds, contest.sounds), (arguments.videos, contest.videos)):
         if folder:
             clips = [path for path in sorted(folder.iterdir()) if path.suffix in CLIP_SUFFIXES]
@@ -227,6 +229,7 @@ if __name__ == "__main__":
     parser.add_argument("--sounds", type=Path)
     parser.add_argument("--videos", type=Path)
     parser.add_argument("--random-weights", action="store_true", help="needs no model hub")
+    parser.add_argument("--only", choices=["images", "texts"])
     parser.add_argument("--rows", type=int)
     parser.add_argument("--rounds", type=int, default=3)
     with tempfile.TemporaryDirectory() as folder:

@@ -9,22 +9,24 @@ import numpy as np
 import psutil
 import pytest
 
-from trustfuse.core import forking
 from trustfuse.core.errors import UserError
 from trustfuse.core.forking import can_fork, forked_map
 
 pytestmark = pytest.mark.skipif(not can_fork(), reason="only Linux forks")
 
 
-def test_results_keep_their_order_and_values_whether_or_not_they_fit_a_slot(monkeypatch):
-    monkeypatch.setattr(forking, "_SLOT_BYTES", 1000)
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_results_keep_their_order_and_values(in_memory, monkeypatch):
+    if not in_memory:
+        monkeypatch.delattr(os, "memfd_create", raising=False)
 
     def arrays(number):
         time.sleep(0.002 * (number % 3))
         return np.full(5 * number, number), np.arange(number)
 
-    found = list(forked_map(arrays, range(40), 3))
-    for number, (full, counted) in enumerate(found):
+    numbers = np.random.default_rng(0).integers(2000, size=40).tolist()
+    found = list(forked_map(arrays, numbers, 3))
+    for number, (full, counted) in zip(numbers, found, strict=True):
         assert (full.tolist(), counted.tolist()) == ([number] * 5 * number, list(range(number)))
         assert full.flags.writeable
 

@@ -105,3 +105,20 @@ def test_a_failing_disk_is_not_mistaken_for_a_broken_image(monkeypatch):
     monkeypatch.setattr(sources, "open_location", lambda location: FailingFile())
     with pytest.raises(UserError, match="Input/output error"):
         read_image(Source("photo.png"))
+
+
+def test_many_files_hashed_in_processes_get_their_own_digests_and_are_remembered(
+    tmp_path, monkeypatch, reads
+):
+    monkeypatch.setattr(digests, "_FILES_WORTH_FORKING", 100)
+    paths = [tmp_path / str(number) for number in range(300)]
+    for path in paths:
+        path.write_text(path.name)
+        os.utime(path, (1e9, 1e9))
+    inputs = [(Source(str(path)),) for path in (*paths, tmp_path / "absent")]
+    found = Digester(tmp_path / "memory").inputs(inputs)
+    assert found.values[:-1].tolist() == [digest_bytes(p.name.encode()).encode() for p in paths]
+    assert list(found.unreadable) == [300]
+    reads.clear()
+    Digester(tmp_path / "memory").inputs(inputs[-50:])
+    assert reads == []

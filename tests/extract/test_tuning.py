@@ -1,5 +1,6 @@
 import copy
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -9,6 +10,7 @@ from trustfuse.extract.devices import Device
 from trustfuse.extract.tuning.integers import quantise
 from trustfuse.extract.tuning.text import length_batches
 from trustfuse.extract.tuning.vision import tune_vision
+from trustfuse.extract.tuning.windows import Windows
 from trustfuse.extract.tuning.winograd import WinogradConv
 
 
@@ -98,4 +100,12 @@ def test_integer_layers_survive_an_outlying_channel_and_no_row_depends_on_its_ba
 
 
 def test_texts_are_batched_by_length_within_the_budget():
-    assert list(length_batches([3, 50, 4, 10, 9, 3], tokens=20)) == [[1], [3, 4], [2, 0, 5]]
+    batches = length_batches(np.array([3, 50, 4, 10, 9, 3]), tokens=20)
+    assert [batch.tolist() for batch in batches] == [[1], [3, 4], [2, 0, 5]]
+
+
+def test_a_slice_of_texts_keeps_their_windows():
+    part = Windows.of([[[1]], [[2, 3], [4]], [[5, 6, 7]], [[8]]])[1:3]
+    ids, mask = part.padded(np.array([2, 1]), padding=0)
+    assert (part.counts.tolist(), ids.tolist()) == ([2, 1], [[5, 6, 7], [4, 0, 0]])
+    assert mask.sum(dim=1).tolist() == [3, 1]

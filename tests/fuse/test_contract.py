@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import torch
 
 from support.synthetic import blobs, each_split, lazy, training_data, with_values, without
 from trustfuse.core.errors import UserError
@@ -161,3 +162,11 @@ def test_every_value_in_the_search_space_is_a_valid_option(head):
     for option, values in HEADS.load(head).search.items():
         for value in values:
             assert getattr(check_method(head, {option: value})[1], option) == value
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+@pytest.mark.parametrize("memory_gb", [2, 1e-9])
+def test_it_learns_on_a_gpu_and_predicts_on_the_cpu(head, memory_gb):
+    model = train(head, patchy_data(), epochs=10, device="cuda", memory_gb=memory_gb)
+    rows = blobs(200, widths=WIDTHS)
+    assert accuracy(model.predict(rows.latents).probs, rows.targets) > 0.8

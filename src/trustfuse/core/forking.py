@@ -1,31 +1,27 @@
 """Mapping a function over items in forked processes, which start at once and see our memory."""
 
 import gc
-import mmap
 import multiprocessing
 import os
 import pickle
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import IO, TypeVar
 
 from trustfuse.core.errors import UserError
 from trustfuse.core.ordered import AHEAD, in_order
 
 T = TypeVar("T")
 R = TypeVar("R")
-Receipt = list[slice | bytes]
-"""A pickle and its arrays: where each lies in a slot, or itself if it did not fit."""
 
-_SLOT_BYTES = 64 << 20
-_job: Callable[[int], Receipt]
+_job: Callable[[int], None]
 """Set in each forked process."""
 
 
@@ -39,26 +35,29 @@ def forked_map(
 ) -> Generator[R, None, None]:
     """Results in order. The processes take one thread each, and end with this generator or us."""
     processes = min(processes, len(items))
-    slots = [_Slot() for _ in range(min(AHEAD * processes, len(items)))]
     context = multiprocessing.get_context("fork")
     watched, lifeline = context.Pipe(duplex=False)
+    slots: list[int] = []
 
-    def job(number: int) -> Receipt:
-        return slots[number % len(slots)].put(function(items[number]))
+    def job(number: int) -> None:
+        with _rewound(slots[number % len(slots)], "wb") as slot:
+            pickle.dump(function(items[number]), slot, protocol=5)
 
     pool = ProcessPoolExecutor(processes, context, _settle, (job, watched, lifeline))
-    receipts = in_order(range(len(items)), lambda n: pool.submit(_run, n), Future.result, processes)
+    done = in_order(range(len(items)), lambda n: pool.submit(_run, n), Future.result, processes)
     try:
-        with pool, watched, lifeline:
-            for number, receipt in enumerate(receipts):
-                yield slots[number % len(slots)].take(receipt)
+        with ExitStack() as files, pool, watched, lifeline:
+            slots += [files.enter_context(_slot()).fileno() for _ in range(AHEAD * processes)]
+            for number, _ in enumerate(done):
+                with _rewound(slots[number % len(slots)], "rb") as slot:
+                    yield pickle.load(slot)
     except BrokenProcessPool:
         raise UserError(
             "A process of this run was killed, most likely for want of memory. Run it again."
         ) from None
 
 
-def _settle(job: Callable[[int], Receipt], watched: Connection, lifeline: Connection) -> None:
+def _settle(job: Callable[[int], None], watched: Connection, lifeline: Connection) -> None:
     global _job
     _job = job
     gc.freeze()  # A collection would copy every page of the parent, and might free a GPU's tensor.
@@ -66,40 +65,25 @@ def _settle(job: Callable[[int], Receipt], watched: Connection, lifeline: Connec
     os.nice(5)  # The parent's threads hand out the work, and feed any GPU.
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # It would wait for the parent's threads.
     lifeline.close()
     threading.Thread(target=lambda: (watched.poll(None), os._exit(0)), daemon=True).start()
 
 
-def _run(number: int) -> Receipt:
-    return _job(number)
+def _run(number: int) -> None:
+    _job(number)
 
 
-class _Slot:
-    """Shared memory for one result.
+def _slot() -> IO[bytes]:
+    """A nameless file for one result at a time.
 
     A pipe is ten times slower, and named shared memory needs /dev/shm, which is tiny in Docker.
     """
+    if hasattr(os, "memfd_create"):  # Builds of Python for an old C library lack it.
+        return os.fdopen(os.memfd_create("trustfuse"), "rb")
+    return tempfile.TemporaryFile()
 
-    def __init__(self) -> None:
-        self._memory = np.frombuffer(mmap.mmap(-1, _SLOT_BYTES), np.uint8)
 
-    def put(self, result: object) -> Receipt:
-        arrays: list[pickle.PickleBuffer] = []
-        pickled = pickle.dumps(result, 5, buffer_callback=arrays.append)
-        receipt: Receipt = []
-        start = 0
-        for part in (memoryview(pickled), *(array.raw() for array in arrays)):
-            if (end := start + len(part)) > _SLOT_BYTES:
-                receipt.append(bytes(part))
-                continue
-            self._memory[start:end] = part
-            receipt.append(slice(start, end))
-            start = end
-        return receipt
-
-    def take(self, receipt: Receipt) -> Any:
-        pickled, *arrays = (
-            self._memory[part].copy() if isinstance(part, slice) else bytearray(part)
-            for part in receipt
-        )
-        return pickle.loads(pickled, buffers=arrays)  # type: ignore[arg-type]
+def _rewound(descriptor: int, mode: str) -> IO[bytes]:
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    return os.fdopen(descriptor, mode, closefd=False)

@@ -145,7 +145,7 @@ def _read_all(locations: list[str]) -> Generator[Found, None, None]:
     size = min(max(len(locations) // (4 * _READERS), 1), _FILES_IN_SHARE)
     shares = [locations[start : start + size] for start in range(0, len(locations), size)]
     if len(locations) >= _FILES_WORTH_FORKING and can_fork() and not any(map(is_url, locations)):
-        return forked_map(_read_share, shares, _READERS)
+        return forked_map(_read_share, shares, _READERS // 2)
     return threaded_map(_read_share, shares, _READERS)
 
 

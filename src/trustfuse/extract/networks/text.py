@@ -18,10 +18,8 @@ from trustfuse.extract.networks.probes import PROBE_TEXTS
 from trustfuse.extract.networks.tokens import Windower
 from trustfuse.extract.tuning.integers import quantise
 from trustfuse.extract.tuning.linear import for_inference
-from trustfuse.extract.tuning.text import Embed, padded, pooled_states
-
-Windows = list[list[int]]
-"""One text, as token ids."""
+from trustfuse.extract.tuning.text import Embed, pooled_states
+from trustfuse.extract.tuning.windows import Windows
 
 # These bound memory, however long the texts of one batch are.
 _CHARACTERS_TO_RANK = 2048
@@ -51,16 +49,16 @@ class TextNetwork(Network):
     def view(self, source: Source) -> str:
         return read_text(source)
 
-    def arrange(self, views: Sequence[str]) -> Sequence[Windows]:
-        found: dict[int, Windows] = {}
+    def arrange(self, views: Sequence[str]) -> Windows:
+        found: dict[int, list[list[int]]] = {}
         for group in by_size([len(text) for text in views], _CHARACTERS_AT_ONCE):
             found.update(zip(group, self._windower.windows([views[n] for n in group]), strict=True))
-        return [found[n] for n in range(len(views))]
+        return Windows.of([found[n] for n in range(len(views))])
 
-    def encode(self, views: Sequence[Windows]) -> np.ndarray:
-        rows = self._embed([window for text in views for window in text]).cpu()
+    def encode(self, views: Any) -> np.ndarray:
+        rows = self._embed(views).cpu()
         if len(rows) > len(views):
-            rows = torch.segment_reduce(rows, "mean", lengths=torch.tensor([*map(len, views)]))
+            rows = torch.segment_reduce(rows, "mean", lengths=torch.from_numpy(views.counts))
         return (unit_length(rows) if self._is_joint else rows).numpy()
 
     def lengths(self, texts: Sequence[str]) -> Sequence[int]:
@@ -107,10 +105,11 @@ def _joint(model: Any, device: Device, padding: int) -> Embed:
     fixed = _positions(model) if model.config.model_type == "siglip" else 0
     step = _JOINT_WINDOWS_AT_ONCE[device.is_cpu]
 
-    def embed_batch(windows: Sequence[list[int]]) -> torch.Tensor:
-        ids = padded(windows, padding, fixed)[0].to(device.name)
-        return unit_length(model.get_text_features(input_ids=ids).pooler_output)
+    def embed(windows: Windows) -> torch.Tensor:
+        order, vectors = np.argsort(windows.lengths, kind="stable"), []
+        for batch in np.split(order, range(step, len(order), step)):
+            ids = windows.padded(batch, padding, fixed)[0].to(device.name)
+            vectors.append(unit_length(model.get_text_features(input_ids=ids).pooler_output))
+        return torch.cat(vectors)[np.argsort(order)]
 
-    return lambda windows: torch.cat(
-        [embed_batch(windows[start : start + step]) for start in range(0, len(windows), step)]
-    )
+    return embed

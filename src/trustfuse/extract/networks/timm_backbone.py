@@ -33,7 +33,8 @@ def timm_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
     transform = create_transform(**data, normalize=False)
 
     resize, *rest = transform.transforms
-    if type(resize) is Resize and resize.interpolation.value in _VECTORISED and Device().has_onednn:
+    vectorised = type(resize) is Resize and resize.interpolation.value in _VECTORISED
+    if vectorised and Device().has_onednn and device != device.exact():
         transform.transforms = [partial(_resized, resize), *rest]
 
     def fit(image: Image.Image) -> np.ndarray:
@@ -44,7 +45,10 @@ def timm_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
 
 
 def _resized(resize: Resize, image: Image.Image) -> torch.Tensor | Image.Image:
-    """On x86, torch has Pillow's filters in vector instructions: four times as fast."""
+    """On x86, torch has Pillow's filters in vector instructions: four times as fast.
+
+    One level in 500 is rounded the other way, which is more than `exact` allows.
+    """
     if image.width * image.height > _MOST_COPIED_PIXELS:
         return resize(image)
     size = [resize.size] if isinstance(resize.size, int) else resize.size

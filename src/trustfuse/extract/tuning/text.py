@@ -1,7 +1,6 @@
 """Running a text model on batches of like length, so that little of the work is padding."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -9,32 +8,22 @@ from torch import Tensor, nn
 
 from trustfuse.extract.devices import Device
 from trustfuse.extract.tuning.linear import for_inference
+from trustfuse.extract.tuning.windows import Windows
 
 # On a CPU, enough rows for full-speed products whose activations still fit the cache.
 _CPU_TOKENS = 320
 _GPU_TOKENS = 32_768
 
-Embed = Callable[[Sequence[list[int]]], Tensor]
-"""Maps windows of token ids to (windows, width) float32."""
+Embed = Callable[[Windows], Tensor]
+"""Gives (windows, width) float32."""
 
 
-def length_batches(lengths: Sequence[int], tokens: int) -> Iterator[list[int]]:
+def length_batches(lengths: np.ndarray, tokens: int) -> Iterator[np.ndarray]:
     """Positions, longest first, in batches that hold at most `tokens` once padded."""
-    order = sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)
-    start = 0
-    while start < len(order):
-        size = max(1, tokens // lengths[order[start]])
-        yield order[start : start + size]
-        start += size
-
-
-def padded(windows: Sequence[list[int]], padding: int, length: int = 0) -> tuple[Tensor, Tensor]:
-    """Token ids, at least `length` a row, and a mask of the real ones."""
-    lengths = np.fromiter(map(len, windows), np.int64)
-    mask = np.arange(max(length, lengths.max())) < lengths[:, None]
-    ids = np.full(mask.shape, padding)
-    ids[mask] = np.fromiter(chain.from_iterable(windows), np.int64)
-    return torch.from_numpy(ids), torch.from_numpy(mask)
+    order = np.argsort(-lengths, kind="stable")
+    while len(order):
+        batch, order = np.split(order, [max(1, tokens // lengths[order[0]])])
+        yield batch
 
 
 def pooled_states(
@@ -46,11 +35,11 @@ def pooled_states(
     padding = getattr(model.config, "pad_token_id", None) or 0
     tokens = _CPU_TOKENS if device.is_cpu else _GPU_TOKENS
 
-    def embed(windows: Sequence[list[int]]) -> Tensor:
-        batches = list(length_batches(list(map(len, windows)), tokens))
+    def embed(windows: Windows) -> Tensor:
+        batches = list(length_batches(windows.lengths, tokens))
         vectors = []
         for batch in batches:
-            ids, mask = (t.to(device.name) for t in padded([windows[n] for n in batch], padding))
+            ids, mask = (t.to(device.name) for t in windows.padded(batch, padding))
             output = model(input_ids=ids, attention_mask=mask.long())
             vectors.append(pool(output.last_hidden_state, mask))
         return torch.cat(vectors)[np.argsort(np.concatenate(batches))]
