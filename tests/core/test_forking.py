@@ -9,8 +9,11 @@ import numpy as np
 import psutil
 import pytest
 
+from support.media import clip_bytes
 from trustfuse.core.errors import UserError
 from trustfuse.core.forking import can_fork, forked_map
+from trustfuse.core.samples import Source
+from trustfuse.data.media.videos import read_frames
 
 pytestmark = pytest.mark.skipif(not can_fork(), reason="only Linux forks")
 
@@ -55,3 +58,14 @@ def test_the_processes_die_with_their_parent():
         parent.kill()
         # The pipe ends only once every process that shares it has.
         assert parent.communicate(timeout=60)[0] == b""
+
+
+def test_a_fork_decodes_video_after_its_parent_has():
+    clip = Source(value=clip_bytes("mp4", [np.full((256, 256, 3), 99, np.uint8)] * 2))
+    expected = read_frames(clip, 2, np.asarray)
+
+    def decode(source):
+        signal.alarm(60)  # A deadlock must fail, not hang.
+        return read_frames(source, 2, np.asarray)
+
+    np.testing.assert_array_equal(*forked_map(decode, [clip], 1), expected)

@@ -210,3 +210,8 @@ def test_a_decoding_process_reports_an_outage_plainly_and_leaves_none_behind(for
     with pytest.raises(UserError, match=r"^The disk is gone\.$"):
         list(forking_worker.run_all([*ITEMS, item("outage")]))
     assert set(multiprocessing.active_children()) <= before
+
+
+def test_rows_of_one_array_file_are_decoded_in_one_process(forking_worker):
+    rows = [Item(b"%d" % n, (Source(value=str(n), selector={"row": n}),)) for n in range(100)]
+    assert set(results(forking_worker, rows)[0][:, 1]) == {os.getpid()}

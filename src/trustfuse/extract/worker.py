@@ -51,7 +51,7 @@ class Worker:
         lengths = None if self._gpus else self._network.lengths
         tasks = list(cut(items, self._network.batch_size, self._gpus or self._decoders, lengths))
         threads = min(self._decoders, len(tasks))
-        if self._gpus and self._network.decodes_in_forks and can_fork():
+        if self._gpus and self._network.decodes_in_forks and can_fork() and not _has_rows(items):
             by_task = [self._pieces(task) for task in tasks]
             if sum(map(len, by_task)) >= _PIECES_WORTH_FORKING:
                 yield from self._run_forked(tasks, by_task)
@@ -99,3 +99,8 @@ class Worker:
                         f"{item.sources[0].location} changed or vanished while it was being "
                         "encoded. Run `dvc repro` again; finished rows are kept."
                     )
+
+
+def _has_rows(items: Sequence[Item]) -> bool:
+    """Threads share one unpacked copy of an array file, where each process would need its own."""
+    return any(s.selector and "row" in s.selector for item in items for s in item.sources)

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 import av
+import numpy as np
 
 from trustfuse.core.errors import UnreadableInputError
 from trustfuse.core.samples import Source
@@ -29,6 +30,11 @@ def open_track(source: Source, kind: str) -> Iterator[Any]:
                 yield track
                 return
         raise UnreadableInputError(f"it has no {'sound' if kind == 'audio' else kind} track")
+
+
+def frame_values(frame: Any, pixel_format: str) -> np.ndarray:
+    """On one thread: PyAV keeps its converter's threads, and a fork would wait for them forever."""
+    return frame.to_ndarray(format=pixel_format, threads=1)
 
 
 def seconds(track: Any, timestamp: int) -> float:

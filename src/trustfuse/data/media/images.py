@@ -98,10 +98,10 @@ def _has_deep_colour(image: Any) -> bool:
 
 
 def _deep_colour(source: Source) -> np.ndarray:
-    from trustfuse.data.media.containers import open_track
+    from trustfuse.data.media.containers import frame_values, open_track
 
     with open_track(source, "video") as track:
-        return next(track.container.decode(track)).to_ndarray(format="rgba64le")
+        return frame_values(next(track.container.decode(track)), "rgba64le")
 
 
 def _crop(image: Image.Image, fractions: Sequence[float]) -> Image.Image:

@@ -11,6 +11,7 @@ from trustfuse.core.errors import UnreadableInputError
 from trustfuse.core.samples import Source
 from trustfuse.data.media.containers import (
     check_duration,
+    frame_values,
     frames_before,
     open_track,
     seconds,
@@ -121,9 +122,9 @@ def _picture(frame: Any, value_range: ValueRange) -> Image.Image:
     check_size(frame.width, frame.height)
     components = frame.format.components
     if len(components) == 1 and 8 < components[0].bits <= 16:
-        depths = frame.to_ndarray(format="gray16le") >> (16 - components[0].bits)
+        depths = frame_values(frame, "gray16le") >> (16 - components[0].bits)
         image = image_from_array(depths, value_range).convert("RGB")
     else:
-        image = Image.fromarray(frame.to_ndarray(format="rgb24"))
+        image = Image.fromarray(frame_values(frame, "rgb24"))
     # Phones store an upright video on its side, with a note to turn it.
     return image.rotate(frame.rotation, expand=True) if frame.rotation else image

@@ -20,8 +20,6 @@ from trustfuse.extract.networks.probes import probe_sound
 
 
 class AudioNetwork(Network):
-    decodes_in_forks = True
-
     def __init__(self, checkpoint: Checkpoint, device: Device, pad: bool) -> None:
         self._listener: Listener
         with checkpoint.loading("an audio encoder"):
