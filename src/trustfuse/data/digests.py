@@ -10,6 +10,7 @@ from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ _VERSION_FIELDS = {"etag", "lastmodified", "last-modified", "last_modified", "mt
 _READERS = 16
 _FILES_IN_SHARE, _FILES_WORTH_FORKING = 256, 4096
 _FILES_WORTH_A_LISTING = 200
-_FILES_PER_COMMIT = 2048
+_FILES_A_QUERY, _SHARES_A_COMMIT = 900, 32
 
 Found = dict[str, str | UnreadableInputError]
 """Each file's digest, or why it has none."""
@@ -68,33 +69,28 @@ class Digester:
             return found
         _refresh_listings([location for location in locations if is_url(location)])
         with self._connected() as memory:
-            for location in sorted(locations):
+            for location, (remembered, digest) in _recalled(memory, sorted(locations)):
                 try:
                     version = _version(location)
                 except UnreadableInputError as error:
                     found[location] = error
                     continue
-                known = memory.execute(
-                    "SELECT digest FROM files WHERE location = ? AND version = ?",
-                    (os.fsencode(location), version),
-                ).fetchone()
-                if known:
-                    found[location] = known[0]
+                if version and version == remembered:
+                    found[location] = digest
                 else:
                     stale[location] = version
-            unsaved: list[tuple[bytes, str, str]] = []
             with closing(_read_all(list(stale))) as shares:
-                for share in shares:
-                    found.update(share)
-                    unsaved += [
-                        (os.fsencode(location), version, digest)
-                        for location, digest in share.items()
-                        if (version := stale[location]) and isinstance(digest, str)
-                    ]
-                    if len(unsaved) >= _FILES_PER_COMMIT or len(found) == len(locations):
-                        with memory:
-                            memory.executemany("REPLACE INTO files VALUES (?, ?, ?)", unsaved)
-                        unsaved = []
+                while block := dict(chain(*(s.items() for s in islice(shares, _SHARES_A_COMMIT)))):
+                    found.update(block)
+                    with memory:
+                        memory.executemany(
+                            "REPLACE INTO files VALUES (?, ?, ?)",
+                            [
+                                (os.fsencode(location), version, digest)
+                                for location, digest in block.items()
+                                if (version := stale[location]) and isinstance(digest, str)
+                            ],
+                        )
         return found
 
     @contextmanager
@@ -113,6 +109,15 @@ class Digester:
                 f"{self._memory}: {error}. Free some disk space, or delete that file, which only "
                 "saves time; then run this again."
             ) from None
+
+
+def _recalled(memory: sqlite3.Connection, locations: list[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each location, with the version and the digest that it had, or blanks."""
+    for start in range(0, len(locations), _FILES_A_QUERY):
+        keys = list(map(os.fsencode, asked := locations[start : start + _FILES_A_QUERY]))
+        query = f"SELECT * FROM files WHERE location IN ({','.join('?' * len(keys))})"
+        known = {key: rest for key, *rest in memory.execute(query, keys)}
+        yield from zip(asked, (known.get(key, ["", ""]) for key in keys), strict=True)
 
 
 def _refresh_listings(urls: list[str]) -> None:

@@ -34,7 +34,7 @@ class Backbone:
         return replace(self, device=device, pixel_type=pixel_type)
 
     def levels(self, fitted: np.ndarray) -> Levels:
-        return Levels(np.ascontiguousarray(fitted), np.array(self.std, np.float32))
+        return Levels(fitted, np.array(self.std, np.float32))
 
     def features(self, values: np.ndarray) -> torch.Tensor:
         """Encode (batch, ..., 3) values of `Levels` or of `Pixels`."""
