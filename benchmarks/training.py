@@ -102,7 +102,7 @@ def one_row(project: Project, rounds: int) -> None:
 def main(mvsa: Path, handwritten: Path, rounds: int, scratch: Path) -> None:
     digits = multiview.split(multiview.read(handwritten), 0)[0]
     for method in multiview.METHODS:
-        five_seeds(method, digits, 20, 200, rounds)
+        five_seeds(method, digits, 50, 200, rounds)
     if not (mvsa / "params.yaml").exists():
         init(scratch, dataset_section("mvsa", str(mvsa), scratch), ["trust"], {})
         prepare(Project(mvsa := scratch))

@@ -105,6 +105,9 @@ class OneByOne(nn.Module):
         pairs = zip(self.layers, inputs, strict=True)
         return torch.stack([torch.cat([apply(part, x) for part in own], 1) for own, x in pairs])
 
+    def by_columns(self, inputs: Tensor) -> Tensor:
+        return self(inputs.mT).mT
+
 
 def unstacked(head: Head) -> Loss:
     """The head's own joint loss, once every field and every class has a module to itself."""

@@ -5,7 +5,14 @@ from torch.testing import assert_close
 
 from trustfuse.core.rows import UNKNOWN, Task
 from trustfuse.fuse.batch import Shape
-from trustfuse.fuse.evidence import dempster, evidential_loss, kl_to_uniform, mean_probs, vacuity
+from trustfuse.fuse.evidence import (
+    dempster,
+    evidence_of,
+    evidential_loss,
+    kl_to_uniform,
+    mean_probs,
+    vacuity,
+)
 from trustfuse.fuse.heads.tmc import Tmc
 from trustfuse.fuse.maths import symmetric_kl
 
@@ -49,7 +56,7 @@ def test_the_annealed_loss_matches_the_official_code(evidence, losses):
 
 @pytest.mark.parametrize(("given", "loss"), [((A, B), 6.552554), ((A, B, C), 6.070211)])
 def test_the_total_tmc_loss_matches_the_official_code(given, loss):
-    head = Tmc(Shape(Task(("a", "b", "c")), ("x",), (1,)), Tmc.Options())
+    head = Tmc(Shape(Task(("a", "b", "c")), ("x",), (1,)), Tmc.Options()).eval()
     present = torch.ones(1, len(given), dtype=torch.bool)
     found = head.opinion_loss(views(*given), present, FIRST_CLASS, epoch=25)
     assert found.item() == pytest.approx(loss, abs=1e-5)
@@ -79,3 +86,20 @@ def test_symmetric_kl_sums_over_the_pairs_that_are_present():
 def test_the_written_out_gradient_of_the_kl_term_is_its_gradient():
     evidence = torch.rand(3, 2, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     assert torch.autograd.gradcheck(kl_to_uniform, (20 * evidence).requires_grad_())
+
+
+@pytest.mark.parametrize("shape", [(4, 3, 2, 5), (4, 2, 5)])
+def test_the_gradient_alone_is_that_of_the_whole_evidential_loss(shape):
+    draw = torch.Generator().manual_seed(0)
+    evidence = (20 * torch.rand(shape, dtype=torch.float64, generator=draw)).requires_grad_()
+    targets = torch.tensor([[0, 4], [UNKNOWN, 2], [3, 3], [1, UNKNOWN]])
+    present = torch.rand(4, 3, generator=draw) < 0.7
+    losses = (evidential_loss(evidence, targets, 0.3, present, gradient_only=g) for g in (0, 1))
+    assert_close(*(torch.autograd.grad(2 * loss, evidence) for loss in losses))
+
+
+def test_evidence_and_its_gradient_are_those_of_softplus():
+    logits = torch.tensor([-200.0, -20, -3, 0, 0.5, 19, 200]).view(1, 1, 1, -1).requires_grad_()
+    pair = evidence_of(logits, torch.tensor([[True]])), torch.nn.functional.softplus(logits)
+    assert_close(*pair)
+    assert_close(*(torch.autograd.grad(each.sum(), logits) for each in pair))

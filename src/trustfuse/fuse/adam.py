@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 
 class Adam:
-    """A thin state holder over torch's functional Adam.
+    """A thin state holder over the kernel of torch's fused Adam.
 
-    The optimiser classes import the compiler, which takes longer than most heads take to train.
+    The optimiser classes import the compiler, which takes longer than most heads take to train,
+    and the functional form checks its arguments for longer than the kernel runs.
     Weight decay applies to parameters of two or more dimensions, so biases go free.
     """
 
@@ -41,20 +41,20 @@ class Adam:
             means, squares, steps = map(
                 list, zip(*map(self._state.__getitem__, moved), strict=True)
             )
-            adam(
+            torch._foreach_add_(steps, [steps[0].new_ones(())] * len(steps))
+            torch._fused_adam_(
                 moved,
                 [p.grad for p in moved if p.grad is not None],
                 means,
                 squares,
                 [],
                 steps,
-                fused=True,
-                amsgrad=False,
+                lr=self.learning_rate,
                 beta1=0.9,
                 beta2=0.999,
-                lr=self.learning_rate,
                 weight_decay=weight_decay,
                 eps=1e-8,
+                amsgrad=False,
                 maximize=False,
             )
             for parameter in moved:

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import softplus
 
 from trustfuse.fuse.maths import average, of_truth, weighted
 
@@ -27,7 +26,23 @@ def evidence_of(logits: Tensor, present: Tensor, *, exponential: bool = False) -
     """
     if exponential:
         return weighted(_EXPONENTIAL_CAP * (logits - math.log(_EXPONENTIAL_CAP)).sigmoid(), present)
-    return weighted(softplus(logits), present)
+    return weighted(_Softplus.apply(logits), present)
+
+
+class _Softplus(torch.autograd.Function):
+    """Without torch's log1p, which can take twenty times as long as log on AMD's AVX-512.
+
+    Evidence is added to one in any case, so the digits that log1p would keep are not missed.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor) -> Tensor:
+        ctx.save_for_backward(logits)
+        return logits.abs().neg_().exp_().add_(1).log_().add_(logits.relu())
+
+    @staticmethod
+    def backward(ctx: Any, slope: Tensor) -> Tensor:
+        return ctx.saved_tensors[0].sigmoid() * slope
 
 
 def mean_probs(evidence: Tensor) -> Tensor:
@@ -48,7 +63,7 @@ def dempster(evidence: Tensor) -> Tensor:
     printed form, this does not divide by the agreement, which opposed opinions take to zero.
     """
     answers = evidence.shape[-1]
-    logs = torch.log1p(evidence / answers).sum(dim=1)
+    logs = (evidence / answers + 1).log().sum(dim=1)
     return answers * logs.clamp(max=_LARGEST_LOG_EVIDENCE).expm1()
 
 
@@ -64,16 +79,21 @@ class _KlToUniform(torch.autograd.Function):
     def forward(ctx: Any, evidence: Tensor) -> Tensor:
         alpha, total, answers = evidence + 1, evidence.sum(dim=-1), evidence.shape[-1]
         strength = total + answers
-        ctx.save_for_backward(evidence, alpha, total, strength)
+        ctx.save_for_backward(evidence, alpha)
         each = (evidence * alpha.digamma() - alpha.lgamma()).sum(dim=-1)
         return each + strength.lgamma() - total * strength.digamma() - math.lgamma(answers)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, slope: Tensor) -> Tensor:
-        evidence, alpha, total, strength = ctx.saved_tensors
-        own = alpha.polygamma(1).mul_(evidence)
-        return own.sub_((total * strength.polygamma(1))[..., None]).mul_(slope[..., None])
+        evidence, alpha = ctx.saved_tensors
+        return _kl_gradient(evidence, alpha.polygamma(1)).mul_(slope[..., None])
+
+
+def _kl_gradient(evidence: Tensor, trigammas: Tensor) -> Tensor:
+    """`trigammas` are those of evidence + 1."""
+    total = evidence.sum(dim=-1, keepdim=True)
+    return (evidence * trigammas).sub_((total + evidence.shape[-1]).polygamma_(1).mul_(total))
 
 
 def expected_cross_entropy(evidence: Tensor, targets: Tensor) -> Tensor:
@@ -82,17 +102,50 @@ def expected_cross_entropy(evidence: Tensor, targets: Tensor) -> Tensor:
     return strength.digamma() - (of_truth(evidence, targets) + 1).digamma()
 
 
+def _is_truth(evidence: Tensor, targets: Tensor) -> Tensor:
+    truth = targets[..., None] == torch.arange(evidence.shape[-1], device=targets.device)
+    return truth[:, None] if evidence.ndim == 4 else truth
+
+
 def misleading(evidence: Tensor, targets: Tensor) -> Tensor:
     """The evidence for every answer but the true one."""
-    wrong = targets[..., None] != torch.arange(evidence.shape[-1], device=targets.device)
-    return evidence * (wrong[:, None] if evidence.ndim == 4 else wrong)
+    return evidence * ~_is_truth(evidence, targets)
 
 
 def evidential_loss(
-    evidence: Tensor, targets: Tensor, kl_weight: float, present: Tensor | None = None
+    evidence: Tensor,
+    targets: Tensor,
+    kl_weight: float,
+    present: Tensor | None = None,
+    *,
+    gradient_only: bool = False,
 ) -> Tensor:
-    """Expected cross-entropy + kl_weight * KL of the misleading evidence, reduced by `average`."""
-    losses = expected_cross_entropy(evidence, targets)
-    if kl_weight:
-        losses = losses + kl_weight * kl_to_uniform(misleading(evidence, targets))
+    """Expected cross-entropy + kl_weight * KL of the misleading evidence, reduced by `average`.
+
+    Its value takes twice as long as its gradient, so with `gradient_only` it reads zero.
+    """
+    if gradient_only:
+        losses = _EvidentialGradient.apply(evidence, targets, kl_weight)
+    else:
+        kl = kl_to_uniform(misleading(evidence, targets))
+        losses = expected_cross_entropy(evidence, targets) + kl_weight * kl
     return average(losses, targets, present)
+
+
+class _EvidentialGradient(torch.autograd.Function):
+    """One trigamma for each answer serves both terms."""
+
+    @staticmethod
+    def forward(ctx: Any, evidence: Tensor, targets: Tensor, kl_weight: float) -> Tensor:
+        ctx.save_for_backward(evidence, targets)
+        ctx.kl_weight = kl_weight
+        return evidence.new_zeros(evidence.shape[:-1])
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None, None]:
+        evidence, targets = ctx.saved_tensors
+        truth, trigammas = _is_truth(evidence, targets), (evidence + 1).polygamma_(1)
+        kl = _kl_gradient(evidence.masked_fill(truth, 0), trigammas).mul_(-ctx.kl_weight)
+        shared = evidence.sum(dim=-1, keepdim=True).add_(evidence.shape[-1]).polygamma_(1)
+        return (shared - trigammas.where(truth, kl)).mul_(slope[..., None]), None, None

@@ -68,3 +68,7 @@ class StackedLinear(nn.Module):
         if frozen:
             return torch.baddbmm(bias.detach(), inputs, weight.detach())
         return torch.baddbmm(bias, inputs, weight)
+
+    def by_columns(self, inputs: Tensor) -> Tensor:
+        """(count, in, rows) to (count, out, rows)."""
+        return torch.baddbmm(self.bias.view(len(self.weight), -1, 1), self.weight.mT, inputs)

@@ -68,4 +68,4 @@ class OpinionHead(Head):
         opinions = torch.cat([evidence, self.fuse(evidence, present)[:, None]], dim=1)
         counted = torch.cat([present, present.any(dim=1, keepdim=True)], dim=1)
         kl_weight = min(1.0, epoch / self.options.annealing_epochs)
-        return evidential_loss(opinions, targets, kl_weight, counted)
+        return evidential_loss(opinions, targets, kl_weight, counted, gradient_only=self.training)

@@ -26,6 +26,7 @@ from trustfuse.fuse.trainer import Copies, Trainer, Validation
 _SEARCH_ROWS = 30_000
 _VALIDATION_ROWS = 20_000
 _PRODUCTS_WORTH_A_GPU = 1e9
+_FITS_A_CORE = 3
 _MERIT_NOISE = 0.25
 """Over the root of the validation rows, the standard error of a difference between two trials."""
 
@@ -123,7 +124,8 @@ class Tuner:
                 fit.validation,
             )
 
-        fits, results = [], forked_map(fit_apart, starts, torch.get_num_threads())
+        # With more processes than cores, no core idles while the last fit runs.
+        fits, results = [], forked_map(fit_apart, starts, _FITS_A_CORE * torch.get_num_threads())
         for (head, trainer, _), found in zip(starts, results, strict=True):
             state, head.notes, trainer.epochs, validation = found
             fill(head, state)

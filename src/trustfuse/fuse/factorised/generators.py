@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
 from trustfuse.fuse.batch import Shape
 from trustfuse.fuse.layers import StackedLinear
+from trustfuse.fuse.maths import TINY
 
 
 class Generators(nn.Module):
@@ -25,14 +25,16 @@ class Generators(nn.Module):
 
     def forward(self, latents: Tensor) -> Tensor:
         modalities, rows, _ = latents.shape
-        hidden = self.hidden(latents).relu_().unflatten(-1, (self.count, -1))
-        logits = self.out(hidden.transpose(1, 2).flatten(0, 1))
-        by_row = logits.unflatten(0, (modalities, self.count)).permute(2, 0, 1, 3)
-        return by_row.reshape(rows, modalities, *self.logit_shape)
+        # With the rows last, each class's hidden units already lie together.
+        hidden = self.hidden.by_columns(latents.mT).relu_()
+        logits = self.out.by_columns(hidden.unflatten(1, (self.count, -1)).flatten(0, 1))
+        return logits.reshape(modalities, *self.logit_shape, rows).movedim(-1, 0).contiguous()
 
     def overlap(self) -> Tensor:
         """The mean squared cosine between two classes' first layers, summed over modalities."""
         layers = self.hidden.weight.unflatten(-1, (self.count, -1)).transpose(1, 2).flatten(2)
-        units = normalize(layers, dim=-1)
-        others = units @ units.mT - torch.eye(self.count, device=units.device)
+        products = layers @ layers.mT
+        scales = products.diagonal(dim1=1, dim2=2).clamp(min=TINY).rsqrt()
+        cosines = products * scales[:, None] * scales[..., None]
+        others = cosines - torch.eye(self.count, device=layers.device)
         return others.square().sum() / max(self.count * (self.count - 1), 1)

@@ -133,7 +133,9 @@ class Aemrl(Head):
         if not options.evidential:
             return loss + experts_loss(reading.logits, reading.weights, batch)
         kl_weight = min(1.0, epoch / options.annealing_epochs)
-        own = evidential_loss(reading.evidence, batch.targets, kl_weight, batch.present)
+        own = evidential_loss(
+            reading.evidence, batch.targets, kl_weight, batch.present, gradient_only=self.training
+        )
         own = own + options.orthogonality_weight * self.generators.overlap()
         fused = self._fuse(reading, batch.present)[1]
         return loss + options.evidence_weight * own + cross_entropy(fused.log1p(), batch.targets)

@@ -12,10 +12,10 @@ from torch.nn.functional import normalize
 from trustfuse.fuse.batch import Batch, Output, Shape
 from trustfuse.fuse.evidence import (
     evidence_of,
+    evidential_loss,
     expected_cross_entropy,
     kl_to_uniform,
     mean_probs,
-    misleading,
 )
 from trustfuse.fuse.head import Head, SearchSpace
 from trustfuse.fuse.layers import Classifier, PerModality, classifiers, projections
@@ -102,11 +102,15 @@ class Gmf(Head):
         if options.modality_losses:
             opinions = torch.cat([opinions, views], dim=1)
             counted = torch.cat([counted, batch.present], dim=1)
-        kl = kl_to_uniform(misleading(opinions, targets) if options.misleading_kl else opinions)
-        task = expected_cross_entropy(opinions, targets) + options.kl_weight * kl
+        if options.misleading_kl:
+            weight, lean = options.kl_weight, self.training
+            task = evidential_loss(opinions, targets, weight, counted, gradient_only=lean)
+        else:
+            kl = options.kl_weight * kl_to_uniform(opinions)
+            task = average(expected_cross_entropy(opinions, targets) + kl, targets, counted)
         conflict = (1 - gate.consistency).clamp(min=0) ** options.conflict_exponent
         penalty = weighted(kl_to_uniform(fused), options.conflict_weight * conflict)
-        return average(task, targets, counted) + average(penalty, targets)
+        return task + average(penalty, targets)
 
     def loss(self, batch: Batch, epoch: int) -> Tensor:
         """Eq. 14, with lambda_geo = 1. The two terms share no parameter."""
