@@ -89,6 +89,6 @@ def main(sizes: list[int], keep: Path | None) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[500, 20_000])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[500, 10_000])
     parser.add_argument("--keep", type=Path, help="a folder to leave the projects in, to profile")
     main(**vars(parser.parse_args()))

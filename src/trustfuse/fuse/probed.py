@@ -15,10 +15,13 @@ from trustfuse.fuse.layers import Classifier
 from trustfuse.fuse.maths import cross_entropy, weighted
 from trustfuse.fuse.networks import NetworkHead, NetworkOptions
 from trustfuse.fuse.scaling import LENGTH
-from trustfuse.fuse.trainer import Trainer
+from trustfuse.fuse.trainer import Trainer, usual_batch_size
 
 Objective = Callable[[Batch], tuple[Tensor, Tensor]]
 """Gives a representation loss, and the codes that it was computed from."""
+
+_MOST_CONTRASTED = 256
+"""By default, since a contrastive loss compares every pair of rows in a batch."""
 
 
 class ProbedOptions(NetworkOptions):
@@ -67,7 +70,9 @@ class ProbedHead(NetworkHead):
             loss, codes = objective(batch)
             optimizer.minimize(loss + cross_entropy(self._logits(codes, batch), batch.targets))
 
-        trainer.descend(self, step)
+        usual = min(usual_batch_size(len(trainer.train)), _MOST_CONTRASTED)
+        size = self.options.batch_size or usual
+        trainer.descend(self, step, options=self.options.model_copy(update={"batch_size": size}))
 
     def _logits(self, codes: Tensor, batch: Batch) -> Tensor:
         scaled = normalize(codes.detach(), dim=-1) * (LENGTH / codes.shape[2] ** 0.5)

@@ -28,6 +28,10 @@ _LEAST_GAIN = 5e-4
 _STEPS_OF_PATIENCE = 1000
 
 
+def usual_batch_size(rows: int) -> int:
+    return min(max(math.ceil(rows / 12), 16), 1024)
+
+
 class Validation(NamedTuple):
     metric: float
     nll: float
@@ -103,7 +107,7 @@ class Trainer:
         source = self.train if source is None else source
         if merit is None and epochs is None:
             merit = lambda: self.validate(head).merit  # noqa: E731
-        size = options.batch_size or min(max(math.ceil(len(source) / 12), 16), 1024)
+        size = options.batch_size or usual_batch_size(len(source))
         patience = min(options.patience, math.ceil(_STEPS_OF_PATIENCE * size / len(source)))
         trained = head.parameters() if parameters is None else parameters
         optimizer = Adam(trained, options.learning_rate, options.weight_decay)

@@ -1,6 +1,7 @@
 """A user's own table: one row a sample, with a role for each column that is used."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from itertools import repeat
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -138,7 +139,8 @@ class TableDataset(Dataset):
     def inputs_in(self, table: Table, name: str, role: Role, folder: str) -> list[Input]:
         if role.kind != "numeric":
             return column_inputs(table, name, role, folder)
-        return numeric_inputs(table, name, role, self.decimal or self.proven_decimal(table))
+        decimal = cache(lambda: self.decimal or self.proven_decimal(table))
+        return numeric_inputs(table, name, role, decimal)
 
     def proven_decimal(self, table: Table) -> str | None:
         """The one decimal mark that the table's numbers are seen to use, if there is one."""

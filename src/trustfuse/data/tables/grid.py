@@ -55,9 +55,8 @@ def table_from_grid(
         filled_until -= 1
         notes.append(f"{source}, {unit} {places[filled_until]} holds totals and is not used.")
     del places[filled_until:], body[filled_until:]
-    cells: dict[int, Sequence[Any]] = {
-        position: [row[n] for row in body] for n, position in enumerate(positions)
-    }
+    columns = zip(*body, strict=True) if body else [()] * len(positions)
+    cells: dict[int, Sequence[Any]] = dict(zip(positions, map(list, columns), strict=True))
     return Table(source, header, cells, places, unit, notes)
 
 

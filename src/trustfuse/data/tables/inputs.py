@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,9 @@ _MOST_VALUES = 1 << 31
 _WRITTEN_VECTOR = re.compile(r"\[[-+\d\s.,eE]*\d[-+\d\s.,eE]*\]")
 
 
-def numeric_inputs(table: Table, name: str, role: Role, decimal: str | None) -> list[Input]:
+def numeric_inputs(
+    table: Table, name: str, role: Role, decimal: Callable[[], str | None]
+) -> list[Input]:
     columns = [
         each(table.column(column), key_of)
         if column in role.categorical

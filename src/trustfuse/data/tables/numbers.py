@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -12,6 +12,8 @@ from trustfuse.data.tables.cells import PLACEHOLDERS, each, text_of
 from trustfuse.data.tables.table import Table
 
 _PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_PROGRAMMED = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
+_CELLS_TO_PROVE = 20
 _AMOUNT = re.compile(
     r"(?P<sign>[-+(]?) ?(?P<before>[$€£¥₹]?) ?(?P<inner>-?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*[\d.])?(?:[eE][-+]?\d+)?)"
@@ -49,10 +51,35 @@ def _typed(cells: Iterable[Any]) -> list[str]:
     return [text for text in texts if text.lower() not in PLACEHOLDERS]
 
 
+def _as_programs_write(cells: Sequence[Any]) -> list[float | None] | None:
+    """A whole column at once, or None unless its cells can be read in just one way."""
+    import pyarrow as pa
+    from pyarrow import compute
+
+    try:
+        column = pa.array(cells, from_pandas=True)
+        if pa.types.is_string(column.type):
+            blank = compute.is_in(compute.ascii_lower(column), pa.array(PLACEHOLDERS))
+            column = compute.if_else(blank, None, column)
+            if not compute.all(compute.match_substring_regex(column, _PROGRAMMED)).as_py():
+                return None
+            pointed = column.filter(compute.match_substring(column, "."))[:_CELLS_TO_PROVE]
+            if len(pointed) and decimal_marks(pointed.to_pylist()) != {"."}:
+                return None
+        elif not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+            return None
+        values = column.cast(pa.float64())
+    except (pa.ArrowException, ValueError, OverflowError):
+        return None
+    return values.to_pylist() if compute.all(compute.is_finite(values)).as_py() else None
+
+
 def holds_categories(cells: Sequence[Any]) -> bool:
     """Mostly words, or codes such as 00501. A stray word among numbers is a mistake to report."""
     texts = [text for cell in cells if (text := text_of(cell)).lower() not in PLACEHOLDERS]
     texts = texts[:: len(texts) // 10_000 + 1]
+    if _as_programs_write(texts):
+        return False
     if any(re.fullmatch(r"0\d+", text) for text in texts):
         return True
     amounts = [amount for text in texts if (amount := _amount(text))]
@@ -72,11 +99,13 @@ def decimal_marks(cells: Iterable[Any]) -> set[str]:
     return proven
 
 
-def numbers_in(table: Table, name: str, usual_mark: str | None) -> list[float | None]:
+def numbers_in(table: Table, name: str, usual_mark: Callable[[], str | None]) -> list[float | None]:
     """`usual_mark` decides 1,234 and 1.234 where the column's own cells do not."""
     cells = table.column(name)
+    if numbers := _as_programs_write(cells):
+        return numbers
     proven = decimal_marks(cells)
-    mark = next(iter(proven)) if len(proven) == 1 else None if proven else usual_mark
+    mark = next(iter(proven)) if len(proven) == 1 else None if proven else usual_mark()
     point_is_decimal = mark == "." or not (mark or proven or table.has_semicolons)
     units = set()
     bare = any(map(_PLAIN.fullmatch, _typed(cells))) or any(type(c) in (int, float) for c in cells)

@@ -27,14 +27,16 @@ class NumericNetwork(Network):
     def encode(self, views: Sequence[Cells]) -> np.ndarray:
         """The numbers (NaN if blank, 0 for a category), then the blanks, then the buckets."""
         check_widths([len(cells) for cells in views], "columns")
-        plain = [[0 if isinstance(cell, str) else cell for cell in cells] for cells in views]
-        numbers = as_float32(np.array(plain, float))
-        counts = np.zeros((len(views), self._buckets), np.float32)
+        counts, plain = np.zeros((len(views), self._buckets), np.float32), list(views)
         for row, cells in enumerate(views):
+            if not any(issubclass(kind, str) for kind in set(map(type, cells))):
+                continue
+            plain[row] = tuple(0 if isinstance(cell, str) else cell for cell in cells)
             for column, cell in enumerate(cells):
                 if isinstance(cell, str):
                     for bucket in _buckets_of(column, cell, self._buckets):
                         counts[row, bucket] += 1
+        numbers = as_float32(np.array(plain, float))
         return np.hstack([numbers, np.isnan(numbers), counts])
 
 

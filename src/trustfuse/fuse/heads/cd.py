@@ -82,7 +82,7 @@ def log_plausibility(support: Tensor, memberships: Tensor) -> Tensor:
     Before it is normalised, an answer's plausibility is prod_i (1 - s_i + s_i * u_ik) and the mass
     of "unknown" is prod_i (1 - s_i). All masses add up to the plausibilities less K - 1 unknowns.
     """
-    logs = (support[..., None, None] * (memberships - 1)).log1p().sum(dim=1)
+    logs = (1 + support[..., None, None] * (memberships - 1)).log().sum(dim=1)
     unknown, total = (-support).log1p().sum(dim=1)[:, None, None], logs.logsumexp(-1, keepdim=True)
     return logs - total - (-(logs.shape[-1] - 1) * (unknown - total).exp()).log1p()
 
