@@ -18,7 +18,7 @@ from trustfuse.fuse.head import Head, HeadOptions, SearchSpace
 from trustfuse.fuse.layers import start_at_base_rates
 from trustfuse.fuse.scaling import Scaler, Scaling
 from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.side_by_side import can_learn_forked
+from trustfuse.fuse.side_by_side import can_learn_forked, processes_for
 from trustfuse.fuse.source import Source
 from trustfuse.fuse.states import fill, to_bytes
 from trustfuse.fuse.trainer import Copies, Trainer, Validation
@@ -26,7 +26,6 @@ from trustfuse.fuse.trainer import Copies, Trainer, Validation
 _SEARCH_ROWS = 30_000
 _VALIDATION_ROWS = 20_000
 _PRODUCTS_WORTH_A_GPU = 1e9
-_FITS_A_CORE = 3
 _MERIT_NOISE = 0.25
 """Over the root of the validation rows, the standard error of a difference between two trials."""
 
@@ -124,8 +123,7 @@ class Tuner:
                 fit.validation,
             )
 
-        # With more processes than cores, no core idles while the last fit runs.
-        fits, results = [], forked_map(fit_apart, starts, _FITS_A_CORE * torch.get_num_threads())
+        fits, results = [], forked_map(fit_apart, starts, processes_for(len(starts)))
         for (head, trainer, _), found in zip(starts, results, strict=True):
             state, head.notes, trainer.epochs, validation = found
             fill(head, state)
