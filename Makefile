@@ -32,7 +32,7 @@ bench: setup
 	$(VENV)/bin/python -m pip install --constraint constraints.txt --editable '.[bench]'
 	$(VENV)/bin/python benchmarks/encoders.py --mvsa "$(DATA)/mvsa" --sounds "$(DATA)/fsdd/recordings" --videos "$(DATA)/grid"
 	$(VENV)/bin/python benchmarks/training.py "$(DATA)/mvsa" "$(DATA)/multiview/handwritten_6views.mat"
-	$(VENV)/bin/python benchmarks/extraction.py "$(DATA)/mvsa"
+	$(VENV)/bin/python benchmarks/extraction.py "$(DATA)/mvsa" --rows 800
 
 # CUDA's own packages are left to torch, which pins the right ones for each system.
 pins:

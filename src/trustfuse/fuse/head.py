@@ -80,6 +80,9 @@ class Head(nn.Module, ABC):
         """Learn from one batch."""
         optimizer.minimize(self.loss(batch, epoch))
 
+    def prepare(self, trainer: Trainer) -> None:
+        """Before fits part into processes, do by `Trainer.once` the work that they would repeat."""
+
     def fit(self, trainer: Trainer) -> None:
         """Learn from the data: any number of gradient loops and closed-form fits."""
         trainer.descend(self)

@@ -113,6 +113,9 @@ class Tuner:
             return list(map(self._fit, starts))
         for source in sources:
             source.load()
+        with fast_products(self._shape.is_large):
+            for head, trainer, _ in starts:
+                head.prepare(trainer)
 
         def fit_apart(start: _Start) -> tuple[bytes, tuple[str, ...], list[int], Validation]:
             fit = self._fit(start)

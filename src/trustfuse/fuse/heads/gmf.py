@@ -22,7 +22,7 @@ from trustfuse.fuse.layers import Classifier, PerModality, classifiers, projecti
 from trustfuse.fuse.maths import TINY, average, blend, weighted
 from trustfuse.fuse.opinions import opinion_output
 from trustfuse.fuse.trainer import Trainer
-from trustfuse.fuse.transport.fitting import REFERENCE_ROWS, fit_geometry
+from trustfuse.fuse.transport.fitting import REFERENCE_ROWS, fit_geometry, fit_space
 from trustfuse.fuse.transport.gates import Gates, gates, pair_mean, worst_mismatch
 from trustfuse.fuse.transport.geometry import Costs, Geometry
 from trustfuse.fuse.transport.options import GmfOptions
@@ -117,6 +117,10 @@ class Gmf(Head):
         views, placed = self.read(batch)
         geometric = self.geometry.loss(placed.starts, batch.present)
         return self.task_loss(views, self.geometry(placed), batch) + geometric
+
+    def prepare(self, trainer: Trainer) -> None:
+        if self.options.whiten:
+            fit_space(self.space, self.geometry, trainer)
 
     def fit(self, trainer: Trainer) -> None:
         if self.options.whiten:

@@ -22,6 +22,15 @@ _FIELD_OPTIONS = HeadOptions(learning_rate=1e-2, weight_decay=0.3, epochs=40, pa
 _CLASSIFIER_OPTIONS = {"learning_rate", "weight_decay"}
 
 
+def _key(geometry: Geometry) -> str:
+    return geometry.options.model_dump_json(exclude=_CLASSIFIER_OPTIONS)
+
+
+def fit_space(space: WhiteSpace, geometry: Geometry, trainer: Trainer) -> None:
+    state = trainer.once(_key(geometry), lambda: space.fit(trainer.train.sample(_FITTING_ROWS)))
+    space.load_state_dict(state)
+
+
 def fit_geometry(
     head: Head, space: WhiteSpace, geometry: Geometry, trainer: Trainer
 ) -> tuple[Costs, Costs]:
@@ -34,9 +43,8 @@ def fit_geometry(
         train = _calibrated_costs(space, geometry, trainer.train)
         return train, _calibrated_costs(space, geometry, trainer.validation), geometry.state_dict()
 
-    key = geometry.options.model_dump_json(exclude=_CLASSIFIER_OPTIONS)
-    space.load_state_dict(trainer.once(key, lambda: space.fit(trainer.train.sample(_FITTING_ROWS))))
-    train, validation, state = trainer.once((key, trainer.seed), fit)
+    fit_space(space, geometry, trainer)
+    train, validation, state = trainer.once((_key(geometry), trainer.seed), fit)
     geometry.load_state_dict(state)
     return train, validation
 
