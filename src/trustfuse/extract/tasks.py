@@ -55,8 +55,8 @@ def cut(
 
     Texts go longest first, by `lengths` or else by characters.
     """
-    costs = [item.cost for item in items]
-    remaining, step = sum(costs), max(_SORTED_BLOCK, _TASKS_IN_BLOCK * size)
+    costs = np.fromiter((item.cost for item in items), float, len(items))
+    remaining, step = float(costs.sum()), max(_SORTED_BLOCK, _TASKS_IN_BLOCK * size)
     task: list[Item] = []
     cost, enough = 0.0, 0.0
     for start in range(0, len(items), step):
@@ -66,7 +66,7 @@ def cut(
             if not task:
                 enough = min(size, max(_SMALLEST_TASK, remaining / (2 * workers)))
             task.append(items[position])
-            if (cost := cost + costs[position]) >= enough:
+            if (cost := cost + costs.item(position)) >= enough:
                 yield task
                 task, cost, remaining = [], 0.0, remaining - cost
     if task:

@@ -11,7 +11,7 @@ from trustfuse.store.pool import Pool
 from trustfuse.store.writing import Part, remove_pack, write_pack
 
 FLUSH_SECONDS = 15.0
-FLUSH_BYTES = 64 << 20
+FLUSH_BYTES = 32 << 20
 
 
 class StagingWriter:
