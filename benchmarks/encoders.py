@@ -207,14 +207,13 @@ def main(arguments: argparse.Namespace, scratch: Path) -> None:
         libraries += ["onnxruntime", "openvino"]
     print(hardware(), DEVICE, *(f"{name} {version(name)}" for name in libraries), sep="; ")
     rows = arguments.rows or (256 if DEVICE.is_cpu else 32_768)
-    files = material.pictures(arguments.mvsa, rows, scratch)
     texts = material.texts(arguments.mvsa, rows if DEVICE.is_cpu else 2 * rows)
     image, text = f"timm/{IMAGE_MODEL}", TEXT_MODEL
     if arguments.random_weights:
         image, text = material.random_checkpoints(texts, scratch)
     contest = Contest(scratch, arguments.rounds)
     if arguments.only != "texts":
-        contest.images(files, image)
+        contest.images(material.pictures(arguments.mvsa, rows, scratch), image)
     if arguments.only != "images":
         contest.texts(texts, text)
     for folder, run in ((arguments.sounds, contest.sounds), (arguments.videos, contest.videos)):

@@ -10,7 +10,7 @@ from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -80,17 +80,17 @@ class Digester:
                 else:
                     stale[location] = version
             with closing(_read_all(list(stale))) as shares:
-                while block := dict(chain(*(s.items() for s in islice(shares, _SHARES_A_COMMIT)))):
-                    found.update(block)
+                while unsaved := list(islice(shares, _SHARES_A_COMMIT)):
+                    rows = []
+                    for share in unsaved:
+                        found.update(share)
+                        rows += [
+                            (os.fsencode(location), version, digest)
+                            for location, digest in share.items()
+                            if (version := stale[location]) and isinstance(digest, str)
+                        ]
                     with memory:
-                        memory.executemany(
-                            "REPLACE INTO files VALUES (?, ?, ?)",
-                            [
-                                (os.fsencode(location), version, digest)
-                                for location, digest in block.items()
-                                if (version := stale[location]) and isinstance(digest, str)
-                            ],
-                        )
+                        memory.executemany("REPLACE INTO files VALUES (?, ?, ?)", rows)
         return found
 
     @contextmanager

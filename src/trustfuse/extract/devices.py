@@ -41,6 +41,10 @@ class Device:
     def exact(self) -> Self:
         return replace(self, precision="float32", int8=False)
 
+    @property
+    def is_exact(self) -> bool:
+        return self == self.exact()
+
     def with_int8(self) -> Self:
         """Without VNNI, integer products are no faster and their sums can saturate."""
         import torch

@@ -24,7 +24,7 @@ class Engine:
     def __init__(self, choice: Choice, folder: Path | None, devices: Sequence[Device]) -> None:
         self._choice = choice
         networks, self._device = load_on(choice.encoder, folder, devices)
-        self.exact = self._device == self._device.exact()
+        self.exact = self._device.is_exact
         self.network = networks[0]
         self._batch_size = self.network.batch_size
         self._own = own = threading.local()

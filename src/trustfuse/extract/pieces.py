@@ -1,7 +1,7 @@
 """A task as batches of views, and the batches' values as the task's outcome."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ Piece = list[tuple[Item, int]]
 class Decoded:
     views: Sequence[Any]
     """Of each readable source in turn, one for each of its item's variants."""
-    unreadable: dict[int, str] = field(default_factory=dict)
+    unreadable: dict[int, str]
     """The reason, by position in the piece."""
 
 

@@ -46,7 +46,7 @@ def load_on(
     first, *others = devices
     exact = encoder.load(folder, first.exact())
     for device in dict.fromkeys([first, replace(first, int8=False)]):
-        if device == device.exact() or not (views := exact.probe()):
+        if device.is_exact or not (views := exact.probe()):
             break
         fast = encoder.load(folder, device)
         agreement = cosines(probed(exact, first.exact()), probed(fast, device))

@@ -1,4 +1,4 @@
-"""Cutting the inputs to encode into tasks, and keeping a few of them under way."""
+"""Cutting the inputs to encode into tasks."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field

@@ -23,7 +23,7 @@ class ImageNetwork(PictureNetwork):
         self._value_range = value_range
         self.batch_size = picture_batch_size(device)
         self._least_side: int | None = None
-        if device != device.exact():
+        if not device.is_exact:
             self._least_side = _OVERSAMPLING * max(self._backbone.fit(probe_pictures(1)[0]).shape)
 
     def view(self, source: Source) -> Levels:

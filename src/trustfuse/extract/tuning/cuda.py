@@ -23,7 +23,7 @@ class CudnnConv(nn.Module):
     @staticmethod
     def suits(step: Step, device: Device) -> bool:
         """AMD's GPUs, which torch also calls CUDA, have no cuDNN."""
-        has_kernel = device.is_cuda and device != device.exact() and not torch.version.hip
+        has_kernel = device.is_cuda and not device.is_exact and not torch.version.hip
         return has_kernel and step.relu and step.conv.groups == 1
 
     def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
@@ -86,4 +86,4 @@ _EXACT, _HALF = _Switch(_without_tf32), _Switch(_without_cudnn_attention)
 
 
 def cuda_settings(device: Device) -> AbstractContextManager[None]:
-    return _EXACT if device == device.exact() else _HALF
+    return _EXACT if device.is_exact else _HALF
