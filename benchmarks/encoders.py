@@ -164,7 +164,7 @@ class Contest:
     def texts(self, texts: list[str], checkpoint: str) -> None:
         precisions = ("auto", "exact", "int8")[: 2 + DEVICE.with_int8().int8]
         ours = {p: Ours(self.scratch, "text", p, checkpoint=checkpoint) for p in precisions}
-        batches = (2, 4, 8, 32) if DEVICE.is_cpu else (256, 1024)
+        batches = (2, 4, 8, 32) if DEVICE.is_cpu else (64, 256, 1024)
         peers = {
             f"sentence-transformers {'f32' if dtype == torch.float32 else 'half'}": (
                 sentence_transformers(checkpoint, dtype, batches, DEVICE.name)
