@@ -44,6 +44,7 @@ from trustfuse.store.staging import StagingWriter
 from trustfuse.store.writing import Part
 
 DEVICE = available_devices()[0]
+PRECISIONS = ("auto", "exact", "int8")[: 2 + DEVICE.with_int8().int8]
 LIMITS = {"exact": (0.9999, 0.9999), "auto": HALF, "int8": INT8}
 CORRUPTIONS = ("gaussian:1", "gaussian:2", "blur:3", "salt-pepper:0.1", "occlude:0.4")
 RESNET_FLOP = 8.2e9
@@ -122,7 +123,7 @@ class Contest:
         return race, chosen
 
     def images(self, files: list[str], checkpoint: str) -> None:
-        ours = {p: Ours(self.scratch, "image", p, checkpoint=checkpoint) for p in ("auto", "exact")}
+        ours = {p: Ours(self.scratch, "image", p, checkpoint=checkpoint) for p in PRECISIONS}
         peers = ImagePeers(checkpoint, DEVICE.name)
         race, chosen = self.in_each_precision(
             "Images", files, ours, peers.setups(self.scratch, DEVICE.dtype)
@@ -162,8 +163,7 @@ class Contest:
         Race.run("The same in six variants", len(photos), jobs, self.rounds).report(*jobs)
 
     def texts(self, texts: list[str], checkpoint: str) -> None:
-        precisions = ("auto", "exact", "int8")[: 2 + DEVICE.with_int8().int8]
-        ours = {p: Ours(self.scratch, "text", p, checkpoint=checkpoint) for p in precisions}
+        ours = {p: Ours(self.scratch, "text", p, checkpoint=checkpoint) for p in PRECISIONS}
         batches = (2, 4, 8, 32) if DEVICE.is_cpu else (64, 256, 1024)
         peers = {
             f"sentence-transformers {'f32' if dtype == torch.float32 else 'half'}": (

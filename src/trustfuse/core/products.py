@@ -13,7 +13,7 @@ def fast_products(wanted: bool = True) -> Iterator[None]:
     The only switch is one that permits bfloat16, so it is used just where oneDNN declines that.
     Small products get slower.
     """
-    if wanted and _stays_float32():
+    if wanted and onednn_is_faster():
         with _permitting_bfloat16():
             yield
     else:
@@ -33,7 +33,8 @@ def _permitting_bfloat16() -> Iterator[None]:
 
 
 @cache
-def _stays_float32() -> bool:
+def onednn_is_faster() -> bool:
+    """Whether this is such a processor, and float32 products stay exact there."""
     import torch
 
     if not torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported():

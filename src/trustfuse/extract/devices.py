@@ -14,7 +14,7 @@ class Device:
     name: str = "cpu"
     precision: str = "float32"
     int8: bool = False
-    """Whether linear layers multiply in 8-bit integers. All else stays in `precision`."""
+    """Whether large layers multiply in 8-bit integers. All else stays in `precision`."""
 
     @property
     def is_cpu(self) -> bool:

@@ -11,7 +11,7 @@ from trustfuse.core.options import Options
 class ExtractSettings(Options):
     precision: Literal["auto", "exact", "int8"] = "auto"
     """`auto` takes half precision where the hardware has it and a probe agrees with float32.
-    `int8` also runs text encoders in integers, under keys of their own."""
+    `int8` also runs text and picture encoders in integers, under keys of their own."""
     encoders: dict[str, str | dict[str, Any] | None] = Field(default_factory=dict)
     """By modality: a checkpoint, or an encoder's options, with `type` to name the encoder."""
     corruption_seed: int = Field(default=0, ge=0)

@@ -7,6 +7,8 @@ from trustfuse.extract.encoder import Encoder
 
 
 class PictureEncoder(Encoder):
+    has_int8 = True
+
     checkpoint: str | None = "timm/resnet50.a1_in1k"
     value_range: ValueRange = None
     """The values that become black and white in pictures of more than 8 bits."""

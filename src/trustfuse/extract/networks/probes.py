@@ -15,9 +15,9 @@ PROBE_TEXTS = (
 _SIDE = 256
 
 
-def probe_pictures(count: int) -> list[Image.Image]:
+def probe_pictures(count: int, seed: int = 0) -> list[Image.Image]:
     """Overlapping discs of many sizes, which have the edges and the spectrum of photographs."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     pictures = []
     for _ in range(count):
         picture = Image.new("RGB", (_SIDE, _SIDE), "grey")

@@ -60,6 +60,15 @@ def put(layer: nn.Module, at: fx.Node, *inputs: fx.Node) -> None:
     at.op, at.target, at.args, at.kwargs = "call_module", name, inputs, {}
 
 
+def convert(node: fx.Node, layer: nn.Module, readers: list[fx.Node]) -> None:
+    """Make these readers of the node see it through this layer."""
+    with node.graph.inserting_after(node):
+        between = node.graph.call_function(operator.pos, (node,))
+    put(layer, between, node)
+    for reader in readers:
+        reader.replace_input_with(node, between)
+
+
 def fold_batch_norms(part: fx.GraphModule) -> None:
     """Also drops the layers that do nothing at inference, which would hide who reads what."""
     for node in list(part.graph.nodes):

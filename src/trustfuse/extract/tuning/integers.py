@@ -5,54 +5,95 @@ batch. A few channels of a transformer are far larger than the rest; part of tha
 weights, as in SmoothQuant (Xiao et al., ICML 2023).
 """
 
+import threading
 from collections.abc import Callable
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
 from trustfuse.extract.tuning.linear import TYPICAL_ROWS, large_layers
 
-_LEVELS, _ZERO = 127, 128
-_ROUNDER = 2.0**23 + _ZERO
-"""Added to a float32, it leaves the nearest level in the lowest byte, faster than any cast."""
+_LEVELS, ZERO = 127, 128
+
+
+def nearest_levels(steps: Tensor, zero: int) -> Tensor:
+    """Float32 numbers of steps from `zero`, which it overwrites, as uint8.
+
+    Adding 1.5 * 2^23 leaves the nearest whole number in the lowest byte, faster than any cast.
+    """
+    return steps.add_(1.5 * 2**23 + zero).view(torch.int32).to(torch.uint8)
+
+
+def weight_levels(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The weights as int8, and the size of a step for each output."""
+    steps = weight.abs().flatten(1).amax(dim=1).clamp(min=1e-12) / _LEVELS
+    return (weight.flatten(1) / steps[:, None]).round_().to(torch.int8).view(weight.shape), steps
 
 
 def quantise(model: nn.Module, run: Callable[[], object]) -> None:
     """`run` passes typical inputs through the model, which shows the size of each channel."""
-    peaks: dict[nn.Module, Tensor] = {}
+    roundings: dict[nn.Module, Rounding] = {}
+    latest: list[tuple[Tensor, Rounding]] = []
 
     def note(layer: nn.Module, given: tuple[Tensor, ...]) -> None:
-        peak = given[0].abs().flatten(0, -2).amax(dim=0).float()
-        peaks[layer] = peak.maximum(peaks.get(layer, peak))
+        same = latest and latest[0][0] is given[0]
+        rounding = roundings.setdefault(layer, latest[0][1] if same else Rounding())
+        rounding.note(given[0])
+        latest[:] = [(given[0], rounding)]
 
     layers = list(large_layers(model))
     hooks = [layer.register_forward_pre_hook(note) for layer in layers]
     run()
     for layer, hook in zip(layers, hooks, strict=True):
         hook.remove()
-        if layer in peaks:
-            layer.forward = IntegerLinear(layer, peaks[layer])  # type: ignore[method-assign,assignment]
+        if layer in roundings:
+            layer.forward = IntegerLinear(layer, roundings[layer])  # type: ignore[method-assign,assignment]
+
+
+class Rounding:
+    """Turns an input into levels, once for all the layers that read it, as queries and keys do."""
+
+    _last = threading.local()
+
+    def __init__(self) -> None:
+        self._peaks = torch.zeros(())
+
+    def note(self, x: Tensor) -> None:
+        self._peaks = self._peaks.maximum(x.abs().flatten(0, -2).amax(dim=0).float())
+
+    @cached_property
+    def evening(self) -> Tensor:
+        return (self._peaks + self._peaks.median()).clamp(min=1e-6).rsqrt()
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The levels, and the size of each token's step."""
+        last = self._last
+        if not (getattr(last, "x", None) is x and last.by is self):
+            last.x, last.by, last.found = x, self, self._rounded(x)
+        return last.found
+
+    def _rounded(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        even = x.flatten(0, -2).to(torch.float32, copy=True).mul_(self.evening)
+        peak = even.amax(dim=1, keepdim=True).maximum(-even.amin(dim=1, keepdim=True))
+        # Rounding a step to the model's type moves the peak by under half a level.
+        step = (peak.clamp_(min=1e-12) / _LEVELS).to(x.dtype)
+        # Unsigned, because oneDNN has no fast kernel here for signed inputs.
+        return nearest_levels(even.mul_(1 / step.float()), ZERO), step
 
 
 class IntegerLinear:
-    def __init__(self, layer: nn.Linear, peaks: Tensor) -> None:
-        sizes = (peaks + peaks.median()).clamp(min=1e-6).sqrt()
-        weight = layer.weight.float() * sizes
-        self._evening = 1 / sizes
-        self._steps = weight.abs().amax(dim=1).clamp(min=1e-12) / _LEVELS
-        levels = (weight / self._steps[:, None]).round_().to(torch.int8)
-        self._packed = torch.ops.onednn.qlinear_prepack(levels, [TYPICAL_ROWS, len(sizes)])
-        self._zeros = torch.zeros(len(weight), dtype=torch.int64)
-        self._bias = 0.0 if layer.bias is None else layer.bias.float()
+    def __init__(self, layer: nn.Linear, rounding: Rounding) -> None:
+        self._rounding = rounding
+        levels, self._steps = weight_levels(layer.weight.float() / rounding.evening)
+        self._packed = torch.ops.onednn.qlinear_prepack(levels, [TYPICAL_ROWS, layer.in_features])
+        self._zeros = torch.zeros(len(levels), dtype=torch.int64)
+        self._bias = layer.weight.new_zeros(()) if layer.bias is None else layer.bias
 
     def __call__(self, x: Tensor) -> Tensor:
-        even = x.flatten(0, -2).to(torch.float32, copy=True).mul_(self._evening)
-        peak = even.amax(dim=1, keepdim=True).maximum(-even.amin(dim=1, keepdim=True))
-        step = peak.clamp_(min=1e-12) / _LEVELS
-        # Unsigned, because oneDNN has no fast kernel here for signed inputs.
-        levels = even.mul_(1 / step).add_(_ROUNDER).view(torch.int32).to(torch.uint8)
+        levels, step = self._rounding(x)
         product = torch.ops.onednn.qlinear_pointwise.default(
-            *(levels, 1.0, _ZERO, self._packed, self._steps, self._zeros),
-            *(None, 1.0, 0, torch.float32, "none", [], ""),
+            *(levels, 1.0, ZERO, self._packed, self._steps, self._zeros),
+            *(None, 1.0, 0, x.dtype, "none", [], ""),
         )
-        return product.mul_(step).add_(self._bias).to(x.dtype).unflatten(0, x.shape[:-1])
+        return torch.addcmul(self._bias, product, step, out=product).unflatten(0, x.shape[:-1])

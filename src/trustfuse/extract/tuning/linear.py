@@ -9,19 +9,23 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from trustfuse.core.products import onednn_is_faster
 from trustfuse.extract.devices import Device
+from trustfuse.extract.tuning.attention import speed_up_attention
 
 TYPICAL_ROWS = 512
 _SMALLEST = 128
 
 
 def for_inference(model: nn.Module, device: Device) -> nn.Module:
-    """Freeze a float32 `model` in place, speed its linear layers up, and move it to `device`."""
+    """Freeze a float32 `model` in place, speed its layers up, and move it to `device`."""
     model.eval().requires_grad_(False).to(device.name, device.dtype)
     if device.has_onednn:
         for layer in large_layers(model):
             # The layer stays, since some models read its weight or its type.
             layer.forward = PackedLinear(layer)  # type: ignore[method-assign,assignment]
+        if onednn_is_faster():
+            speed_up_attention(model)
     return model
 
 
