@@ -26,8 +26,9 @@ def image_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
 
 
 def picture_batch_size(device: Device) -> int:
-    """On a CPU, few enough that the activations stay in its cache."""
-    return 8 if device.is_cpu else 64
+    """On a CPU, few enough that the activations stay in its cache. Float32 takes more, over
+    which Winograd's large weights are read once."""
+    return 64 if not device.is_cpu else 8 if device.is_exact else 4
 
 
 class PictureNetwork(Network):

@@ -34,8 +34,9 @@ def timm_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
 
     resize, *rest = transform.transforms
     vectorised = type(resize) is Resize and resize.interpolation.value in _VECTORISED
-    # Only beside a GPU does resizing set the pace.
-    if vectorised and device.is_cuda and not device.is_exact and Device().has_onednn:
+    # Only beside a GPU or integers is resizing a large part of the work.
+    hurried = device.int8 or (device.is_cuda and not device.is_exact)
+    if vectorised and hurried and Device().has_onednn:
         transform.transforms = [partial(_resized, resize), *rest]
 
     def fit(image: Image.Image) -> np.ndarray:
