@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trustfuse.core.errors import UserError
 from trustfuse.core.forking import can_fork, forked_map
+from trustfuse.core.machine import keep_freed_memory, processors
 from trustfuse.core.ordered import threaded_map
 from trustfuse.core.products import fast_products
 from trustfuse.data.digests import Digester
@@ -16,7 +17,7 @@ from trustfuse.extract.devices import Device, available_devices
 from trustfuse.extract.engine import Engine
 from trustfuse.extract.pieces import Decoded, Encoded, Piece, decode, outcome_of, pieces
 from trustfuse.extract.tasks import Item, Outcome, cut
-from trustfuse.extract.tuning.threads import cores, keep_freed_memory, processors, sharing_cores
+from trustfuse.extract.tuning.threads import cores, sharing_cores
 
 _MOST_DECODERS = 16
 _PIECES_WORTH_FORKING = 8

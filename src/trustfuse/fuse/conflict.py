@@ -1,5 +1,7 @@
 """Conflict between opinions, and the loss that ECML and DBF share."""
 
+from abc import abstractmethod
+
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
@@ -30,10 +32,15 @@ class ConflictHead(OpinionHead):
 
     Options = ConflictOptions
 
+    @abstractmethod
+    def fuse(self, evidence: Tensor, present: Tensor, degrees: Tensor | None = None) -> Tensor:
+        """Training has the `conflict_degrees` at hand already."""
+
     def opinion_loss(
         self, evidence: Tensor, present: Tensor, targets: Tensor, epoch: int
     ) -> Tensor:
-        views = evidence.shape[1]
-        own = super().opinion_loss(evidence, present, targets, epoch) / (views + 1)
-        conflict = average(conflict_degrees(evidence).sum(dim=2), targets) / max(views - 1, 1)
+        views, degrees = evidence.shape[1], conflict_degrees(evidence)
+        fused = self.fuse(evidence, present, degrees)
+        own = self._summed_loss(evidence, fused, present, targets, epoch) / (views + 1)
+        conflict = average(degrees.sum(dim=2), targets) / max(views - 1, 1)
         return own + self.options.consistency_weight * conflict

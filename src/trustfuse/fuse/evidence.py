@@ -64,7 +64,7 @@ def dempster(evidence: Tensor) -> Tensor:
     """
     answers = evidence.shape[-1]
     logs = (evidence / answers + 1).log().sum(dim=1)
-    return answers * logs.clamp(max=_LARGEST_LOG_EVIDENCE).expm1()
+    return answers * logs.clamp(max=_LARGEST_LOG_EVIDENCE).exp() - answers
 
 
 def kl_to_uniform(evidence: Tensor) -> Tensor:

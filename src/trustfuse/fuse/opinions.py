@@ -65,7 +65,12 @@ class OpinionHead(Head):
     def opinion_loss(
         self, evidence: Tensor, present: Tensor, targets: Tensor, epoch: int
     ) -> Tensor:
-        opinions = torch.cat([evidence, self.fuse(evidence, present)[:, None]], dim=1)
+        return self._summed_loss(evidence, self.fuse(evidence, present), present, targets, epoch)
+
+    def _summed_loss(
+        self, evidence: Tensor, fused: Tensor, present: Tensor, targets: Tensor, epoch: int
+    ) -> Tensor:
+        opinions = torch.cat([evidence, fused[:, None]], dim=1)
         counted = torch.cat([present, present.any(dim=1, keepdim=True)], dim=1)
         kl_weight = min(1.0, epoch / self.options.annealing_epochs)
         return evidential_loss(opinions, targets, kl_weight, counted, gradient_only=self.training)

@@ -11,6 +11,7 @@ import torch
 from trustfuse.core.errors import UserError
 from trustfuse.core.forking import forked_map
 from trustfuse.core.latents import Examples, TrainingData
+from trustfuse.core.machine import keep_freed_memory
 from trustfuse.core.products import fast_products
 from trustfuse.fuse.batch import Shape
 from trustfuse.fuse.chance import seeded
@@ -77,6 +78,7 @@ class Tuner:
         self, head_type: type[Head], shape: Shape, data: TrainingData, settings: TrainSettings
     ) -> None:
         self._head_type, self._shape, self._data, self._settings = head_type, shape, data, settings
+        keep_freed_memory()
         self._device = _device(settings, shape, len(data.train))
         self._trainers: dict[Hashable, Trainer] = {}
         self._scalers: dict[Scaling, Scaler] = {}

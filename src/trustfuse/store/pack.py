@@ -18,6 +18,7 @@ import xxhash
 
 from trustfuse.core.errors import UserError
 from trustfuse.core.hashing import digest_bytes
+from trustfuse.core.machine import processors
 from trustfuse.core.rows import DIGEST
 from trustfuse.store.recipe import Recipe
 
@@ -30,7 +31,7 @@ REPAIR = "Run `trustfuse cache repair`, then run this again."
 @cache
 def _readers(process: int) -> ThreadPoolExecutor:
     """One pool a process: a forked child would wait for ever on its parent's threads."""
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+    return ThreadPoolExecutor(min(processors(), 8))
 
 
 class DamagedPackError(UserError):

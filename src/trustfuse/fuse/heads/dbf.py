@@ -31,19 +31,19 @@ class Dbf(ConflictHead):
         logits, exponential = self.classifiers(batch.features), self.options.exponential
         return evidence_of(logits, batch.present, exponential=exponential), batch.present
 
-    def fuse(self, evidence: Tensor, present: Tensor) -> Tensor:
-        weights = shares(present.to(evidence.dtype))
-        return blend(discounted(evidence, self.options.leniency), weights)
+    def fuse(self, evidence: Tensor, present: Tensor, degrees: Tensor | None = None) -> Tensor:
+        degrees = conflict_degrees(evidence) if degrees is None else degrees
+        kept = evidence_kept(degrees, vacuity(evidence), self.options.leniency)
+        return blend(evidence, weighted(kept, shares(present.to(evidence.dtype))))
 
 
-def discounted(evidence: Tensor, leniency: float) -> Tensor:
+def evidence_kept(conflict: Tensor, vacuities: Tensor, leniency: float) -> Tensor:
     """Each view keeps the share eta_m = prod_j (1 - c_mj^lambda)^(1 / lambda) of its belief.
 
     The rest becomes vacuity, so that e' = e * eta * u / (1 - eta + eta * u).
     """
-    conflict = conflict_degrees(evidence)
     # A power below one has no finite slope at zero.
     powers = conflict.clamp(min=TINY).pow(leniency) * (conflict > 0)
     eta = ((1 - powers).clamp(min=_LEAST_AGREEMENT).log().sum(dim=2) / leniency).exp()
-    kept = eta * vacuity(evidence)
-    return weighted(evidence, kept / (1 - eta + kept))
+    kept = eta * vacuities
+    return kept / (1 - eta + kept)

@@ -23,7 +23,7 @@ class Ecml(ConflictHead):
         learning_rate=(1e-2, 1e-1), weight_decay=(1e-3, 1e-5), folding=("sequential", "mean")
     )
 
-    def fuse(self, evidence: Tensor, present: Tensor) -> Tensor:
+    def fuse(self, evidence: Tensor, present: Tensor, degrees: Tensor | None = None) -> Tensor:
         """Folding by e <- (e + e_m) / 2 weighs the views as 1, 1, 2, 4, 8, ..."""
         weights = present.to(evidence.dtype)
         if self.options.folding == "sequential":
