@@ -1,4 +1,6 @@
 import errno
+import io
+import itertools
 import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -15,8 +17,8 @@ from trustfuse.data.media.images import read_image
 
 @pytest.fixture
 def reads(monkeypatch):
-    opened, original = [], digests.open_location
-    monkeypatch.setattr(digests, "open_location", lambda at: opened.append(at) or original(at))
+    opened, original = [], digests._read_digest
+    monkeypatch.setattr(digests, "_read_digest", lambda at: opened.append(at) or original(at))
     return opened
 
 
@@ -122,3 +124,18 @@ def test_many_files_hashed_in_processes_get_their_own_digests_and_are_remembered
     reads.clear()
     Digester(tmp_path / "memory").inputs(inputs[-50:])
     assert reads == []
+
+
+def test_a_remote_file_is_hashed_whole_though_every_other_read_fails(flaky_server, monkeypatch):
+    content = bytes(range(256)) * 8192
+
+    class DroppingLink(io.BytesIO):
+        faults = itertools.cycle([False, True])
+
+        def read(self, size):
+            if next(self.faults):
+                raise ConnectionResetError
+            return super().read(size)
+
+    monkeypatch.setattr(sources, "open_location", lambda location: DroppingLink(content))
+    assert digest_of(f"{flaky_server[0]}/a").values[0].decode() == digest_bytes(content)

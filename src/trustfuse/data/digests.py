@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from trustfuse.core.hashing import digest_bytes, digest_json, digest_stream
 from trustfuse.core.ordered import threaded_map
 from trustfuse.core.rows import DIGEST
 from trustfuse.core.samples import Input, Source
-from trustfuse.data.sources import filesystem, is_url, open_location, with_retries
+from trustfuse.data.sources import filesystem, is_url, open_location, open_source, with_retries
 
 # A file this fresh could change again within one tick of a coarse filesystem clock.
 _SETTLE_SECONDS = 2.0
@@ -158,14 +157,22 @@ def _read_share(locations: list[str]) -> Found:
     found: Found = {}
     for location in locations:
         try:
-            found[location] = with_retries(location, partial(_read_digest, location))
+            found[location] = _read_digest(location)
         except UnreadableInputError as error:
             found[location] = error
     return found
 
 
 def _read_digest(location: str) -> str:
-    with open_location(location) as stream:
+    """After a fault a remote file resumes. A local one starts again, which has less overhead."""
+
+    def whole() -> str:
+        with open_location(location) as stream:
+            return digest_stream(stream)
+
+    if not is_url(location):
+        return with_retries(location, whole)
+    with open_source(Source(location)) as stream:
         return digest_stream(stream)
 
 
