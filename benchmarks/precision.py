@@ -6,7 +6,6 @@ The same rows are encoded in `exact`, `auto` and `int8`. `mixed` takes every oth
 """
 
 import argparse
-import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -31,13 +30,11 @@ CONDITIONS = ("image:gaussian:2", "text:word-mask:0.5")
 Splits = dict[str, Examples]
 
 
-def encoded(folder: Path, root: str, precision: str, reusing: Path | None = None) -> Splits:
+def encoded(folder: Path, root: str, precision: str) -> Splits:
     """The fitting splits, and the test split under each condition."""
     mvsa_project(folder, root, precision)
     protocols = {"corruption": {"conditions": list(CONDITIONS)}}
     project = edit_params(folder, lambda params: params.update(protocols=protocols))
-    if reusing:
-        shutil.copytree(reusing / "extract" / "pool", project.pool, dirs_exist_ok=True)
     prepare(project)
     extract(project)
     training, tests = (Index.open(project, name) for name in (TRAINING_INDEX, "corruption"))
@@ -53,8 +50,7 @@ def alternating(one: Examples, other: Examples) -> Examples:
 
 
 def main(root: str, methods: list[str], scratch: Path) -> None:
-    runs = {name: encoded(scratch / name, root, name) for name in ("exact", "auto")}
-    runs["int8"] = encoded(scratch / "int8", root, "int8", reusing=scratch / "auto")
+    runs = {name: encoded(scratch / name, root, name) for name in ("exact", "auto", "int8")}
     for name in ("auto", "int8"):
         for modality, present in runs["exact"]["train"].latents.present.items():
             pair = (runs[key]["train"].latents.values[modality][present] for key in ("exact", name))

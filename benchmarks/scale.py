@@ -25,6 +25,8 @@ from trustfuse.fuse.scaling import BLOCK_ROWS
 from trustfuse.store.index import Index
 
 WIDTHS = {"wide": 2048, "narrow": 768}
+EPOCHS = {"gmf": 5, "aemrl": 5}
+"""Left alone, these go on for dozens, which at a million rows is the better part of an hour."""
 MEASURE = (
     "import resource, subprocess, sys; subprocess.check_call(sys.argv[1:]);"
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
@@ -40,6 +42,9 @@ def make_project(folder: Path, rows: int, heads: list[str]) -> Project:
         encoders = {name: {"type": "synthetic.Lookup", "width": n} for name, n in WIDTHS.items()}
         params["extract"] = {"encoders": encoders}
         params["train"]["seeds"] = [0]
+        params["methods"].update(
+            {name: {"epochs": n} for name, n in EPOCHS.items() if name in heads}
+        )
         conditions = {"conditions": ["wide:mask:0.5", "narrow:missing:0.5"]}
         params["protocols"].update(corruption=conditions, decisions=dict(conditions))
 
@@ -114,6 +119,6 @@ def main(sizes: list[int], heads: list[str], repeats: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[19_000, 190_000, 1_000_000])
-    parser.add_argument("--heads", nargs="+", default=["trust"])
+    parser.add_argument("--heads", nargs="+", default=["trust", "concat", "gmf", "aemrl"])
     parser.add_argument("--repeats", type=int, default=3)
     main(**vars(parser.parse_args()))

@@ -67,27 +67,29 @@ def dempster(evidence: Tensor) -> Tensor:
     return answers * logs.clamp(max=_LARGEST_LOG_EVIDENCE).exp() - answers
 
 
-def kl_to_uniform(evidence: Tensor) -> Tensor:
-    """KL(Dir(e + 1) || Dir(1)): (..., answers) to (...)."""
-    return _KlToUniform.apply(evidence)
+def kl_to_uniform(evidence: Tensor, *, gradient_only: bool = False) -> Tensor:
+    """KL(Dir(e + 1) || Dir(1)): (..., answers) to (...). With `gradient_only` it reads zero."""
+    return _KlToUniform.apply(evidence, gradient_only)
 
 
 class _KlToUniform(torch.autograd.Function):
     """In the gradient the digammas cancel, which autograd would find only by computing them."""
 
     @staticmethod
-    def forward(ctx: Any, evidence: Tensor) -> Tensor:
+    def forward(ctx: Any, evidence: Tensor, gradient_only: bool) -> Tensor:
         alpha, total, answers = evidence + 1, evidence.sum(dim=-1), evidence.shape[-1]
         strength = total + answers
         ctx.save_for_backward(evidence, alpha)
+        if gradient_only:
+            return torch.zeros_like(total)
         each = (evidence * alpha.digamma() - alpha.lgamma()).sum(dim=-1)
         return each + strength.lgamma() - total * strength.digamma() - math.lgamma(answers)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, slope: Tensor) -> Tensor:
+    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None]:
         evidence, alpha = ctx.saved_tensors
-        return _kl_gradient(evidence, alpha.polygamma(1)).mul_(slope[..., None])
+        return _kl_gradient(evidence, alpha.polygamma(1)).mul_(slope[..., None]), None
 
 
 def _kl_gradient(evidence: Tensor, trigammas: Tensor) -> Tensor:

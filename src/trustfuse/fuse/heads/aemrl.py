@@ -138,7 +138,9 @@ class Aemrl(Head):
         )
         own = own + options.orthogonality_weight * self.generators.overlap()
         fused = self._fuse(reading, batch.present)[1]
-        return loss + options.evidence_weight * own + cross_entropy(fused.log1p(), batch.targets)
+        return (
+            loss + options.evidence_weight * own + cross_entropy((fused + 1).log(), batch.targets)
+        )
 
     def _factor_loss(self, reading: Reading, batch: Batch) -> Tensor:
         """The factors' objective and the second critic's. Also updates the running relevance."""

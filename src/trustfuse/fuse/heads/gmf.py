@@ -96,20 +96,22 @@ class Gmf(Head):
 
     def task_loss(self, views: Tensor, costs: Costs, batch: Batch) -> Tensor:
         """Eq. 11 and 13."""
-        options, targets = self.options, batch.targets
+        options, targets, lean = self.options, batch.targets, self.training
         fused, gate = self._fuse(views, costs, batch)
         opinions, counted = fused[:, None], batch.present.any(dim=1, keepdim=True)
         if options.modality_losses:
             opinions = torch.cat([opinions, views], dim=1)
             counted = torch.cat([counted, batch.present], dim=1)
         if options.misleading_kl:
-            weight, lean = options.kl_weight, self.training
-            task = evidential_loss(opinions, targets, weight, counted, gradient_only=lean)
+            task = evidential_loss(
+                opinions, targets, options.kl_weight, counted, gradient_only=lean
+            )
         else:
             kl = options.kl_weight * kl_to_uniform(opinions)
             task = average(expected_cross_entropy(opinions, targets) + kl, targets, counted)
         conflict = (1 - gate.consistency).clamp(min=0) ** options.conflict_exponent
-        penalty = weighted(kl_to_uniform(fused), options.conflict_weight * conflict)
+        unearned = kl_to_uniform(fused, gradient_only=lean)
+        penalty = weighted(unearned, options.conflict_weight * conflict)
         return task + average(penalty, targets)
 
     def loss(self, batch: Batch, epoch: int) -> Tensor:
