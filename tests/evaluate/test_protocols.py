@@ -32,7 +32,7 @@ class Reader:
     task: Task = field(default_factory=lambda: Task(("no", "yes")))
     record: dict = field(default_factory=lambda: small_bench().heads[0].record)
 
-    def predict(self, latents):
+    def predict(self, latents, detailed=True):
         first = {name: values[:, 0] for name, values in latents.values.items()}
         yes, middle = first["image"], np.median(list(first.values()), axis=0)
         gaps = {name: np.abs(value - middle) for name, value in first.items()}

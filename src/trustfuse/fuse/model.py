@@ -43,16 +43,20 @@ class Model:
         return dict(zip(self.head.shape.modalities, self.head.shape.widths, strict=True))
 
     @torch.no_grad()
-    def predict(self, latents: Latents) -> Prediction:
-        """Modalities of `latents` that this model does not read get no trust."""
+    def predict(self, latents: Latents, *, detailed: bool = True) -> Prediction:
+        """Modalities of `latents` that this model does not read get no trust.
+
+        Details can take several times the memory of the probabilities.
+        """
         for name in self.widths:
             self.require_width(name, latents.widths.get(name))
+        main: dict[str, np.ndarray] = {}
+        details: dict[str, np.ndarray] = {}
         with fast_products(len(latents) > _FEW_ROWS):
-            parts = [
-                self._predict(self.scaler.read(latents, rows))
-                for rows in blocks(np.arange(len(latents)), _PREDICTION_ROWS)
-            ]
-        main, details = (_gather(column) for column in zip(*parts, strict=True))
+            for rows in blocks(np.arange(len(latents)), _PREDICTION_ROWS):
+                found, further = self._predict(self.scaler.read(latents, rows))
+                _fill(main, found, rows, len(latents))
+                _fill(details, further if detailed else {}, rows, len(latents))
         trust = {name: np.zeros(len(latents), np.float32) for name in latents.values}
         trust.update(zip(self.widths, main["trust"].T, strict=True))
         return Prediction(main["probs"], main["risk"], main["mismatch"], trust, details)
@@ -87,5 +91,11 @@ class Model:
         }
 
 
-def _gather(parts: tuple[dict[str, Tensor], ...]) -> dict[str, np.ndarray]:
-    return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+def _fill(
+    whole: dict[str, np.ndarray], block: dict[str, Tensor], rows: np.ndarray, count: int
+) -> None:
+    for name, tensor in block.items():
+        values = tensor.cpu().numpy()
+        if name not in whole:
+            whole[name] = np.empty((count, *values.shape[1:]), values.dtype)
+        whole[name][rows] = values

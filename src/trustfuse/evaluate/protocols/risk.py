@@ -45,7 +45,7 @@ class Risk(Protocol):
         path = findings.folder / PROBABILITIES_FILE
         with probabilities_file(path, test) if self.probabilities else nullcontext() as keep:
             for model in bench.models:
-                prediction = model.predict(test.latents)
+                prediction = model.predict(test.latents, detailed=False)
                 outcomes = Outcomes(prediction.probs[labelled], test.targets[labelled])
                 _score(findings, model, bench.validation, outcomes, prediction.risk[labelled])
                 deviations = bootstrap.deviations(outcomes, bench.metric)
