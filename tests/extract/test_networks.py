@@ -17,10 +17,12 @@ from support.media import clip_bytes, tone, wav_bytes
 from trustfuse.core.errors import UserError
 from trustfuse.core.samples import Source
 from trustfuse.data.media.videos import read_frames
+from trustfuse.extract.choice import choose_encoders
 from trustfuse.extract.devices import Device
 from trustfuse.extract.encoder import ENCODERS
 from trustfuse.extract.networks.checkpoints import Checkpoint
 from trustfuse.extract.networks.probes import probe_pictures, probe_sound
+from trustfuse.extract.settings import ExtractSettings
 
 PICTURES = [
     np.asarray(picture.resize(size))
@@ -102,6 +104,21 @@ def test_half_precision_agrees_with_float32_on_the_probe(folders, kind, name):
     features = half.encode(half.arrange(half.probe()))
     assert features.dtype == np.float32
     assert_parallel(features, exact.encode(exact.arrange(exact.probe())), 0.99)
+
+
+@pytest.mark.skipif(not Device().with_int8().int8, reason="the processor has no VNNI")
+def test_int8_pictures_stay_close_to_float32_under_a_key_of_their_own(folders, tmp_path):
+    exact, int8 = (
+        choose_encoders(ExtractSettings(precision=name), {"image": "image"}, tmp_path)["image"]
+        for name in ("exact", "int8")
+    )
+    assert int8.int8 and int8.identity != exact.identity
+    plain, rounded = (
+        encode(int8.encoder.load(folders["resnet18"], Device(int8=on)), PICTURES)
+        for on in (False, True)
+    )
+    assert not np.allclose(plain, rounded, atol=1e-3)
+    assert_parallel(rounded, plain, 0.99)
 
 
 def test_timm_features_match_a_plain_script(folders):

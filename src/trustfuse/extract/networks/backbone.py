@@ -25,14 +25,16 @@ class Backbone:
     forward: Callable[[torch.Tensor], torch.Tensor]
     """Maps normalised (batch, 3, ...) pixels to (batch, width)."""
     device: Device = field(default_factory=Device)
+    pixel_type: torch.dtype | None = None
+    """If not the device's."""
 
     def tuned(self, model: torch.nn.Module, device: Device) -> Self:
         """This backbone on `device`, once the `model` that `forward` calls has been sped up."""
         # Integer scales come from other pictures than those that then check them.
         pictures = probe_pictures(4, seed=1) if device.int8 else probe_pictures(1)
         examples = np.stack([self.fit(picture) for picture in pictures])
-        tune_vision(model, device, lambda: self.features(examples))
-        tuned = replace(self, device=device)
+        pixel_type = tune_vision(model, device, lambda: self.features(examples))
+        tuned = replace(self, device=device, pixel_type=pixel_type)
         if device.int8:
             quantise(model, lambda: tuned.features(examples))
         return tuned
@@ -51,6 +53,6 @@ class Backbone:
             rows /= 255
         # Statistics tiled along a whole row vectorise; a last axis of three does not.
         mean, std = rows.new_tensor([self.mean, self.std]).repeat(1, batch.shape[-2])
-        rows = rows.sub_(mean).div_(std).to(self.device.dtype)
+        rows = rows.sub_(mean).div_(std).to(self.pixel_type or self.device.dtype)
         # Moving the last axis leaves the pixels stored channels last.
         return self.forward(rows.view(batch.shape).movedim(-1, 1)).float()

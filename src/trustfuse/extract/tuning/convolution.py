@@ -7,17 +7,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from trustfuse.extract.devices import Device
 from trustfuse.extract.tuning.graphs import Step
 from trustfuse.extract.tuning.winograd import WinogradConv
 
 # With fewer channels, Winograd's transforms cost more than the products that they save.
 _WINOGRAD_CHANNELS = 128
 TYPICAL_BATCH = 8
-_COLOURS = 3
+COLOURS = 3
 
 
-def fastest_convolution(step: Step, input_shape: torch.Size, dtype: torch.dtype) -> nn.Module:
-    conv = step.conv
+def fastest_convolution(step: Step, input_shape: torch.Size, device: Device) -> nn.Module:
+    conv, dtype = step.conv, device.dtype
     shape = (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups)
     if (
         dtype == torch.float32
@@ -30,7 +31,8 @@ def fastest_convolution(step: Step, input_shape: torch.Size, dtype: torch.dtype)
         layer = WinogradConv(conv, tile=7 if input_shape[-1] >= 14 else 4)
         return nn.Sequential(layer, nn.ReLU(inplace=True)) if step.relu else layer
     if (
-        conv.in_channels == _COLOURS
+        (device.int8 or dtype == torch.float32)  # It would round the pixels, which `auto` must not.
+        and conv.in_channels == COLOURS
         and step.addend is None
         and shape[1] + shape[3:] == (2, 2, (1, 1), 1)
     ):
@@ -46,7 +48,9 @@ class PackedConv(nn.Module):
 
     def __init__(self, step: Step, input_shape: torch.Size, dtype: torch.dtype) -> None:
         super().__init__()
-        conv = step.conv
+        conv, self.result_type = step.conv, dtype
+        # Rounding the pixels would cost more agreement with float32 than any later layer does.
+        self.own_type = dtype = torch.float32 if conv.in_channels == COLOURS else dtype
         self.geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
         self.packed = torch.ops.mkldnn._reorder_convolution_weight(
             conv.weight.detach().to(dtype), *self.geometry, [TYPICAL_BATCH, *input_shape[1:]]
@@ -56,8 +60,9 @@ class PackedConv(nn.Module):
         self.overwrites = step.overwrites
 
     def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
-        given = (tensor for tensor in (x, addend) if tensor is not None)
-        return self._convolve(*(t.contiguous(memory_format=torch.channels_last) for t in given))
+        given = (tensor.to(self.own_type) for tensor in (x, addend) if tensor is not None)
+        laid_out = (tensor.contiguous(memory_format=torch.channels_last) for tensor in given)
+        return self._convolve(*laid_out).to(self.result_type)
 
     def _convolve(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
         ops = torch.ops.mkldnn

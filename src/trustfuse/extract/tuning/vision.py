@@ -7,7 +7,7 @@ from torch import Tensor, fx, nn
 
 from trustfuse.extract.devices import Device
 from trustfuse.extract.tuning import graphs
-from trustfuse.extract.tuning.convolution import fastest_convolution
+from trustfuse.extract.tuning.convolution import COLOURS, PackedConv, fastest_convolution
 from trustfuse.extract.tuning.cuda import CudnnConv
 from trustfuse.extract.tuning.integer_convolution import suited_to_integers, use_integers
 from trustfuse.extract.tuning.linear import for_inference
@@ -15,10 +15,10 @@ from trustfuse.extract.tuning.stems import speed_up_pooling
 
 
 @torch.no_grad()
-def tune_vision(model: nn.Module, device: Device, run: Callable[[], Tensor]) -> None:
+def tune_vision(model: nn.Module, device: Device, run: Callable[[], Tensor]) -> torch.dtype:
     """Freeze a float32 CPU `model` in place, speed its parts up, and move it to `device`.
 
-    `run` passes inputs of the usual size through the model.
+    `run` passes inputs of the usual size through the model. Returns the type to give pixels in.
     """
     model.eval().requires_grad_(False)
     parts = dict(graphs.traced_parts(model))
@@ -37,6 +37,8 @@ def tune_vision(model: nn.Module, device: Device, run: Callable[[], Tensor]) -> 
     for conv in plain:
         conv.weight.data = conv.weight.data.contiguous(memory_format=torch.channels_last)
     for_inference(model, device)
+    kept = any(isinstance(m, PackedConv) and m.own_type == torch.float32 for m in model.modules())
+    return torch.float32 if kept and all(c.in_channels != COLOURS for c in plain) else device.dtype
 
 
 def _watch(
@@ -70,7 +72,7 @@ def _fuse(part: fx.GraphModule, values: dict[fx.Node, Tensor], device: Device) -
     integral = suited_to_integers(steps) if device.int8 else []
     for step in (step for step in steps if step not in integral):
         if device.has_onednn:
-            step.compute_by(fastest_convolution(step, shapes[step.source], device.dtype))
+            step.compute_by(fastest_convolution(step, shapes[step.source], device))
         elif CudnnConv.suits(step, device):
             step.compute_by(CudnnConv(step))
     use_integers(integral, values, device.dtype)
