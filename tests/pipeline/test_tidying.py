@@ -127,6 +127,13 @@ def test_a_pack_gets_its_pointer_back_only_while_an_index_relies_on_it(extracted
     assert pointed_at(extracted.project) == [first]
 
 
+def test_a_kill_that_left_dvcs_list_of_locks_empty_does_not_stop_the_next_run(extracted):
+    (extracted.root / ".dvc" / "tmp" / "rwlock").write_text("")
+    set_width(extracted, 16)
+    extracted.extract()
+    assert len(pointed_at(extracted.project)) == 2
+
+
 def test_prune_keeps_what_a_stash_uses(extracted):
     set_width(extracted, 16)
     extracted.run("dvc", "repro", "extract")

@@ -27,9 +27,21 @@ def dvc_repo(project: Project) -> Iterator[Any]:
 
     try:
         with Repo(str(project.root), _wait_for_lock=True) as repo:
+            _drop_unwritten_locks(repo)
             yield repo
     except DvcException as error:
         raise UserError(f"DVC: {error}") from error
+
+
+def _drop_unwritten_locks(repo: Any) -> None:
+    """DVC empties its list of locks and then writes it. Killed in between, it cannot read it."""
+    from dvc.lock import make_lock
+    from dvc.rwlock import RWLOCK_FILE, RWLOCK_LOCK
+
+    folder, linked = Path(repo.tmp_dir), repo.config["core"].get("hardlink_lock", False)
+    with make_lock(str(folder / RWLOCK_LOCK), tmp_dir=str(folder), hardlink_lock=linked):
+        if (locks := folder / RWLOCK_FILE).exists() and not locks.stat().st_size:
+            locks.unlink()
 
 
 def git(project: Project, *arguments: str) -> str:
