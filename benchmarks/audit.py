@@ -19,12 +19,7 @@ from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 from sklearn.model_selection import GroupKFold, cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
-from trustfuse.api.audit import extracted_rows
-from trustfuse.api.default_damage import default_damage
-from trustfuse.core.conditions import Condition
-from trustfuse.core.latents import Examples
-from trustfuse.core.project import TRAINING_INDEX, Project
-from trustfuse.fuse.audit.findings import (
+from trustfuse.audit.findings import (
     DAMAGED_INPUT,
     DUPLICATE,
     KINDS,
@@ -33,7 +28,12 @@ from trustfuse.fuse.audit.findings import (
     Finding,
     audit_rows,
 )
-from trustfuse.fuse.settings import TrainSettings
+from trustfuse.core.conditions import Condition
+from trustfuse.core.latents import Examples
+from trustfuse.core.project import TRAINING_INDEX, Project
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.pipeline.audit import extracted_rows
+from trustfuse.pipeline.scaffold import default_damage
 from trustfuse.store.index import Index
 
 SHARE = 0.05

@@ -30,18 +30,17 @@ from trustfuse.core.project import Project
 from trustfuse.core.samples import Kind, Source
 from trustfuse.data.digests import Digester
 from trustfuse.data.views import Pixels
-from trustfuse.extract.choice import choose_encoders
-from trustfuse.extract.damage import Damage
-from trustfuse.extract.devices import available_devices
+from trustfuse.extract.acceleration.linear import PackedLinear
+from trustfuse.extract.damage import SeededCorruption
 from trustfuse.extract.pins import Pins
-from trustfuse.extract.precision import HALF, INT8, cosines
-from trustfuse.extract.settings import ExtractSettings
-from trustfuse.extract.tasks import Item
-from trustfuse.extract.tuning.linear import PackedLinear
-from trustfuse.extract.worker import Worker
-from trustfuse.store.recipe import Recipe
-from trustfuse.store.staging import StagingWriter
-from trustfuse.store.writing import Part
+from trustfuse.extract.runtime.batches import Item
+from trustfuse.extract.runtime.devices import available_devices
+from trustfuse.extract.runtime.engine import HALF, INT8, cosines
+from trustfuse.extract.runtime.worker import Worker
+from trustfuse.extract.selection import ExtractSettings, choose_encoders
+from trustfuse.store.packs.pack import Recipe
+from trustfuse.store.packs.staging import StagingWriter
+from trustfuse.store.packs.writing import Part
 
 DEVICE = available_devices()[0]
 PRECISIONS = ("auto", "exact", "int8")[: 2 + DEVICE.with_int8().int8]
@@ -60,7 +59,9 @@ class Ours:
         folder = self.choice.pin.fetch(scratch, digester)
         self.worker = Worker(self.choice, folder, exact=precision == "exact")
 
-    def __call__(self, inputs: Sequence[str], damages: Sequence[Damage] = ()) -> np.ndarray:
+    def __call__(
+        self, inputs: Sequence[str], damages: Sequence[SeededCorruption] = ()
+    ) -> np.ndarray:
         """The clean latents, in order."""
         folder, found = Path(tempfile.mkdtemp(dir=self.scratch)), {}
         sources = [
@@ -147,10 +148,10 @@ class Contest:
         )
         race.report("auto", *chosen)
         conditions = (Condition.parse(f"image:{how}") for how in CORRUPTIONS)
-        damages = [Damage.of(c, {"image": "image"}, 0, self.scratch) for c in conditions]
+        damages = [SeededCorruption.of(c, {"image": "image"}, 0, self.scratch) for c in conditions]
         mean, std = (np.float32(peers.config[key]) for key in ("mean", "std"))
 
-        def damaged(damage: Damage, picture: Image.Image) -> torch.Tensor:
+        def damaged(damage: SeededCorruption, picture: Image.Image) -> torch.Tensor:
             view = Pixels(clean(picture).permute(1, 2, 0).numpy() * std + mean, std)
             return torch.from_numpy((damage.apply(view, b"0", 0).values - mean) / std).movedim(2, 0)
 

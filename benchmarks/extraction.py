@@ -21,8 +21,8 @@ from workspace import hardware, mvsa_project, stored_latents
 
 from trustfuse.core.project import Project
 from trustfuse.data.loading import load_samples
-from trustfuse.extract.devices import available_devices
-from trustfuse.extract.precision import cosines
+from trustfuse.extract.runtime.devices import available_devices
+from trustfuse.extract.runtime.engine import cosines
 
 BATCH_SIZES = (1, 2, 4, 8, 16, 32)
 TRIAL_ROWS = 32

@@ -12,11 +12,12 @@ from dataclasses import replace
 import numpy as np
 from margins import joined
 
+from trustfuse.core import predictions
 from trustfuse.core.project import TRAINING_INDEX, Project
 from trustfuse.core.rows import TEST
-from trustfuse.fuse.decisions import outcomes
-from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.train import train_method
+from trustfuse.core.sampling import one_per_group
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.fuse.training.train import train_method
 from trustfuse.store.index import Index
 
 
@@ -24,7 +25,7 @@ def main(folder: str, resplits: int) -> None:
     project, settings = Project.open(folder), TrainSettings(seeds=(0,))
     data = Index.open(project, TRAINING_INDEX).training_data()
     pool = joined([data.calibration, Index.open(project, "conflict").examples(TEST)])
-    pool = pool.take(outcomes.one_per_group(pool.groups, len(pool)))
+    pool = pool.take(one_per_group(pool.groups, len(pool)))
     count, everything = len(np.unique(data.calibration.groups)), (True,) * len(pool.latents.values)
     (model,) = train_method("trust", None, data, settings)
     layer, own, rng, found = (
@@ -33,13 +34,16 @@ def main(folder: str, resplits: int) -> None:
         np.random.default_rng(0),
         [],
     )
-    wrong = outcomes.wrong(own.prediction.probs, pool.targets)
+    wrong = predictions.wrong(own.prediction.probs, pool.targets)
     for _ in range(resplits):
         drawn = replace(pool.take(rng.integers(len(pool), size=count)), groups=np.arange(count))
         rule = layer.rule(model.predict, replace(data, calibration=drawn), everything, count)
         layer.rules[everything] = rule
         verdicts = layer.decide(model.predict, pool.latents)
-        accepted, covered = verdicts.accepted, outcomes.covered(verdicts.label_sets, pool.targets)
+        accepted, covered = (
+            verdicts.accepted,
+            predictions.covered(verdicts.label_sets, pool.targets),
+        )
         broken = wrong[accepted].sum() > settings.max_error * accepted.sum()
         found.append([accepted.mean(), broken, covered.mean()])
     errors = np.cumsum(wrong[np.argsort(-own.confidence)]) / np.arange(1, len(pool) + 1)

@@ -20,18 +20,16 @@ from ruamel.yaml import YAML
 from scipy import stats
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
-from trustfuse.api.default_damage import DAMAGE_ROWS, default_damage
 from trustfuse.core.conditions import CLEAN, Condition
 from trustfuse.core.latents import DamagedCopies, Examples, Latents, TrainingData
 from trustfuse.core.project import TRAINING_INDEX, Project
 from trustfuse.core.rows import FITTING_SPLITS, TEST, TRAIN, VALIDATION
-from trustfuse.evaluate.calibration import Reliability
-from trustfuse.evaluate.latent_damage import MASK, MISSING, NOISE, damage_latents
-from trustfuse.evaluate.metrics import Outcomes, separation
-from trustfuse.evaluate.swaps import shuffle
+from trustfuse.evaluate.metrics import Outcomes, Reliability, separation
+from trustfuse.evaluate.perturbations import MASK, MISSING, NOISE, damage_latents, shuffle
 from trustfuse.fuse.model import Model
-from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.train import train_method
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.fuse.training.train import train_method
+from trustfuse.pipeline.scaffold import DAMAGE_ROWS, default_damage
 from trustfuse.store.index import Index
 
 FOLDS = 10

@@ -18,8 +18,8 @@ from trustfuse.core.rows import Task
 from trustfuse.data.labels import class_names, targets_of
 from trustfuse.data.loading import load_samples
 from trustfuse.fuse.metrics import accuracy
-from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.train import train_method
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.fuse.training.train import train_method
 
 SPLITS = 5
 METHODS = ("tmc", "ecml", "dbf")

@@ -14,16 +14,16 @@ from statistics import fmean
 import numpy as np
 from workspace import edit_params, mvsa_project
 
-from trustfuse.api.stages.extract import extract
-from trustfuse.api.stages.prepare import prepare
 from trustfuse.core.conditions import CLEAN, Condition
 from trustfuse.core.latents import Examples, Latents, TrainingData
 from trustfuse.core.project import TRAINING_INDEX
 from trustfuse.core.rows import FITTING_SPLITS, TEST
-from trustfuse.extract.precision import cosines
+from trustfuse.extract.runtime.engine import cosines
 from trustfuse.fuse.metrics import accuracy
-from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.train import train_method
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.fuse.training.train import train_method
+from trustfuse.pipeline.stages.extract import extract
+from trustfuse.pipeline.stages.prepare import prepare
 from trustfuse.store.index import Index
 
 CONDITIONS = ("image:gaussian:2", "text:word-mask:0.5")

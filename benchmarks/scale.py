@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 from workspace import edit_params, hardware
 
-from trustfuse.api.scaffold import init
 from trustfuse.core.project import TRAINING_INDEX, Project
-from trustfuse.data.section import Draft
 from trustfuse.fuse.scaling import BLOCK_ROWS
+from trustfuse.pipeline.data_section import DataSection
+from trustfuse.pipeline.scaffold import init
 from trustfuse.store.index import Index
 
 WIDTHS = {"wide": 2048, "narrow": 768}
@@ -35,7 +35,7 @@ MEASURE = (
 
 def make_project(folder: Path, rows: int, heads: list[str]) -> Project:
     section = {"dataset": "synthetic.Numbered", "rows": rows}
-    init(folder, Draft(section, {}, False, ()), heads, {})
+    init(folder, DataSection(section, {}, False, ()), heads, {})
     shutil.copy(Path(__file__).with_name("synthetic.py"), folder)
 
     def edit(params: dict[str, Any]) -> None:

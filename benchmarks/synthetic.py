@@ -8,8 +8,8 @@ import numpy as np
 
 from trustfuse.core.samples import Kind, Sample, Samples, Source
 from trustfuse.data.dataset import Dataset
-from trustfuse.extract.devices import Device
 from trustfuse.extract.encoder import Encoder, Network
+from trustfuse.extract.runtime.devices import Device
 
 CLASSES = 300
 

@@ -21,20 +21,20 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.preprocessing import StandardScaler
 
 import trustfuse
-from trustfuse.api.scaffold import init
-from trustfuse.api.stages.extract import extract
-from trustfuse.api.stages.prepare import prepare
-from trustfuse.api.stages.train import train
 from trustfuse.core.latents import TrainingData
 from trustfuse.core.project import TRAINING_INDEX, Project
 from trustfuse.data.loading import load_samples
-from trustfuse.data.section import dataset_section
 from trustfuse.fuse.batch import Shape
 from trustfuse.fuse.scaling import Scaler
-from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.source import Source
-from trustfuse.fuse.train import check_method, train_method
-from trustfuse.fuse.tuning import Tuner
+from trustfuse.fuse.training.batches import BatchSource
+from trustfuse.fuse.training.search import OptionSearch
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.fuse.training.train import check_method, train_method
+from trustfuse.pipeline.data_section import dataset_section
+from trustfuse.pipeline.scaffold import init
+from trustfuse.pipeline.stages.extract import extract
+from trustfuse.pipeline.stages.prepare import prepare
+from trustfuse.pipeline.stages.train import train
 from trustfuse.store.index import Index
 
 SEEDS = (0, 1, 2, 3, 4)
@@ -47,7 +47,7 @@ def five_seeds(method: str, data: TrainingData, epochs: int, batch: int, rounds:
     given = {"epochs": epochs, "patience": epochs, "batch_size": batch}
     head_type, options = check_method(method, given)
     scaler = Scaler(shape).fit(data.train.latents, "standard")
-    rows = Source.of([data.train], scaler, np.inf).sample(len(data.train))
+    rows = BatchSource.of([data.train], scaler, np.inf).sample(len(data.train))
 
     def plain() -> None:
         for seed in SEEDS:
@@ -62,7 +62,7 @@ def five_seeds(method: str, data: TrainingData, epochs: int, batch: int, rounds:
             loops.train(model, loss, rows, epochs, batch)
 
     def ours() -> None:
-        Tuner(head_type, shape, data, TrainSettings(seeds=SEEDS, trials=1)).run(options)
+        OptionSearch(head_type, shape, data, TrainSettings(seeds=SEEDS, trials=1)).run(options)
 
     jobs = {method: ours, "plain loop": plain}
     Race.run("Epochs", len(SEEDS) * epochs, jobs, rounds).report(*jobs)

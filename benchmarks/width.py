@@ -19,10 +19,10 @@ from race import Job, seconds
 from workspace import edit_params, hardware
 
 import trustfuse
-from trustfuse.api.stages.evaluate import evaluate
-from trustfuse.api.stages.train import train
 from trustfuse.evaluate.protocol import PROTOCOLS
-from trustfuse.fuse.method import HEADS
+from trustfuse.fuse.heads.registry import HEADS
+from trustfuse.pipeline.stages.evaluate import evaluate
+from trustfuse.pipeline.stages.train import train
 
 WIDTHS, CLASSES = {"a": 256, "b": 128, "c": 16}, 20
 COLUMNS = {name: [f"{name}{n}" for n in range(width)] for name, width in WIDTHS.items()}

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from ruamel.yaml import YAML
 
-from trustfuse.api.scaffold import init
 from trustfuse.core.project import Project
-from trustfuse.data.section import dataset_section
+from trustfuse.pipeline.data_section import dataset_section
+from trustfuse.pipeline.scaffold import init
 from trustfuse.store.index import Index
 
 

@@ -8,12 +8,12 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
-    "Arrays": "api.arrays",
-    "Classifier": "api.classifier",
-    "Predictor": "api.predictor",
+    "Arrays": "pipeline.arrays",
+    "Classifier": "inference.classifier",
+    "Predictor": "inference.predictor",
     "UserError": "core.errors",
-    "load": "api.predictor",
-    "load_latents": "api.arrays",
+    "load": "inference.predictor",
+    "load_latents": "pipeline.arrays",
 }
 __all__ = list(_MODULES)
 

@@ -1,6 +1,6 @@
-from trustfuse.api.arrays import Arrays, load_latents
-from trustfuse.api.classifier import Classifier
-from trustfuse.api.predictor import Predictor, load
 from trustfuse.core.errors import UserError
+from trustfuse.inference.classifier import Classifier
+from trustfuse.inference.predictor import Predictor, load
+from trustfuse.pipeline.arrays import Arrays, load_latents
 
 __all__ = ["Arrays", "Classifier", "Predictor", "UserError", "load", "load_latents"]

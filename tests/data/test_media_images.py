@@ -8,7 +8,7 @@ from PIL import Image
 from support.media import picture_bytes
 from trustfuse.core.errors import UnreadableInputError, UserError
 from trustfuse.core.samples import Source
-from trustfuse.data.media.failures import decoding
+from trustfuse.data.media.decoding import decoding
 from trustfuse.data.media.images import read_image
 from trustfuse.data.media.texts import read_text
 

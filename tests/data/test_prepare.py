@@ -5,8 +5,8 @@ import pytest
 
 from support.tables import contents, prepared, reviews, touch
 from trustfuse.core.errors import UserError
+from trustfuse.core.files import write_csv
 from trustfuse.core.rows import ABSENT, UNKNOWN
-from trustfuse.core.spreadsheet import write_csv
 from trustfuse.data.dataset import parse_data
 
 PHOTOS = {"inputs": {"photo": "image", "text": "text"}}

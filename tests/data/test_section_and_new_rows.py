@@ -8,7 +8,7 @@ from PIL import Image
 from support.tables import TEXT_TABLE, contents, reviews, touch, write_rows
 from trustfuse.core.errors import UserError
 from trustfuse.data.new_rows import new_samples
-from trustfuse.data.section import dataset_section, table_section
+from trustfuse.pipeline.data_section import dataset_section, table_section
 
 CLASSES = ("a", "b")
 

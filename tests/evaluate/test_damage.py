@@ -7,9 +7,14 @@ from hypothesis import strategies as st
 
 from support.synthetic import blobs, with_values, without
 from trustfuse.core.conditions import Condition
-from trustfuse.evaluate.draws import capped_rows
-from trustfuse.evaluate.latent_damage import LATENT_CORRUPTIONS, damage_latents
-from trustfuse.evaluate.swaps import NO_DONOR, shuffle, strangers
+from trustfuse.core.mismatching import NO_DONOR
+from trustfuse.core.sampling import capped_rows
+from trustfuse.evaluate.perturbations import (
+    LATENT_CORRUPTIONS,
+    damage_latents,
+    donors_by_id,
+    shuffle,
+)
 
 ROWS = blobs(400)
 
@@ -70,7 +75,7 @@ def test_the_capped_sample_does_not_depend_on_row_order():
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=30))
 def test_a_donor_is_never_of_the_rows_own_group(groups):
     groups = np.array(groups)
-    donors = strangers(np.arange(len(groups)), groups, seed=0)
+    donors = donors_by_id(np.arange(len(groups)), groups, seed=0)
     if len(set(groups)) == 1:
         assert (donors == NO_DONOR).all()
     else:

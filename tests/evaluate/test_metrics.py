@@ -6,10 +6,19 @@ from sklearn.calibration import calibration_curve
 
 from trustfuse.core.rows import UNKNOWN
 from trustfuse.evaluate.bootstrap import Bootstrap
-from trustfuse.evaluate.calibration import Reliability
-from trustfuse.evaluate.dependence import kendall, mutual_information, pearson, spearman
-from trustfuse.evaluate.metrics import ALL_METRICS, Outcomes, entropy, separation, symmetric_kl
-from trustfuse.evaluate.report.comparison import Estimate, holm
+from trustfuse.evaluate.metrics import (
+    ALL_METRICS,
+    Outcomes,
+    Reliability,
+    entropy,
+    kendall,
+    mutual_information,
+    pearson,
+    separation,
+    spearman,
+    symmetric_kl,
+)
+from trustfuse.evaluate.report.comparison import ConfidenceInterval, holm
 
 
 def calibrated(rows=500, classes=4, seed=0):
@@ -127,6 +136,6 @@ def test_holm_matches_a_case_worked_by_hand():
 
 
 def test_a_difference_that_no_resample_changes_is_clear_only_over_enough_groups():
-    assert Estimate(value=0, error=0, groups=100).p == 1
-    assert Estimate(value=1, error=0, groups=3).p == stats.binomtest(3, 3).pvalue
-    assert Estimate(value=1, error=0, groups=100).p < 0.05
+    assert ConfidenceInterval(value=0, error=0, groups=100).p == 1
+    assert ConfidenceInterval(value=1, error=0, groups=3).p == stats.binomtest(3, 3).pvalue
+    assert ConfidenceInterval(value=1, error=0, groups=100).p < 0.05

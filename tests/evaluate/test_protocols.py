@@ -8,7 +8,7 @@ import pytest
 
 from support import synthetic
 from support.benches import RAW_SAMPLE, run, small_bench, train_bench, with_test
-from trustfuse.core.prediction import Prediction
+from trustfuse.core.predictions import Prediction
 from trustfuse.core.rows import Task
 from trustfuse.evaluate.costs import Cost, measure
 
@@ -184,10 +184,8 @@ def test_a_variant_is_ranked_against_its_base_seed_for_seed(tmp_path):
 
 
 def test_a_models_cost_includes_just_the_encoders_that_it_reads(tmp_path):
-    def encoders(batch):
-        return {"image": Cost(1000, 100.0 * batch, 2**30), "text": Cost(10, 0, 0)}
-
-    bench = replace(small_bench(), measure_encoders=encoders)
+    encoders = {2: {"image": Cost(1000, 200.0, 2**30), "text": Cost(10, 0, 0)}}
+    bench = replace(small_bench(), encoder_costs=encoders)
     findings = run(bench, tmp_path, "cost", batches=[2])
     both, text = scores(findings), scores(findings, "only-text")
     assert both["head:batch:2", "parameters"] == (12 + 8 + 1) * 3

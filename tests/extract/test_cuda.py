@@ -10,15 +10,15 @@ from support import checkpoints
 from support.media import clip_bytes, wav_bytes
 from trustfuse.core.conditions import Condition
 from trustfuse.core.samples import Source
-from trustfuse.extract import worker as worker_module
-from trustfuse.extract.choice import Choice
-from trustfuse.extract.damage import Damage
-from trustfuse.extract.devices import Device
+from trustfuse.extract.damage import SeededCorruption
 from trustfuse.extract.encoder import ENCODERS
 from trustfuse.extract.networks.probes import PROBE_TEXTS, probe_pictures, probe_sound
-from trustfuse.extract.precision import cosines
-from trustfuse.extract.tasks import Item
-from trustfuse.extract.worker import Worker
+from trustfuse.extract.runtime import worker as worker_module
+from trustfuse.extract.runtime.batches import Item
+from trustfuse.extract.runtime.devices import Device
+from trustfuse.extract.runtime.engine import cosines
+from trustfuse.extract.runtime.worker import Worker
+from trustfuse.extract.selection import EncoderSpec
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 
@@ -66,8 +66,8 @@ def rows(worker, items):
 
 @pytest.mark.parametrize(("kind", "make", "options"), CASES)
 def test_a_gpu_gives_the_cpus_features(kind, make, options, tmp_path, monkeypatch):
-    folder, choice = make(tmp_path, **options), Choice(kind, kind, 1, ENCODERS.load(kind)())
-    damage = Damage.of(Condition.parse(f"x:{DAMAGE[kind]}"), {"x": kind}, 0, tmp_path)
+    folder, choice = make(tmp_path, **options), EncoderSpec(kind, kind, 1, ENCODERS.load(kind)())
+    damage = SeededCorruption.of(Condition.parse(f"x:{DAMAGE[kind]}"), {"x": kind}, 0, tmp_path)
     items = [
         Item(b"%d" % number, (Source(value=value),), (None, damage)[: 1 + number % 2])
         for number, value in enumerate(inputs(kind))

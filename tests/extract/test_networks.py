@@ -17,12 +17,11 @@ from support.media import clip_bytes, tone, wav_bytes
 from trustfuse.core.errors import UserError
 from trustfuse.core.samples import Source
 from trustfuse.data.media.videos import read_frames
-from trustfuse.extract.choice import choose_encoders
-from trustfuse.extract.devices import Device
 from trustfuse.extract.encoder import ENCODERS
 from trustfuse.extract.networks.checkpoints import Checkpoint
 from trustfuse.extract.networks.probes import probe_pictures, probe_sound
-from trustfuse.extract.settings import ExtractSettings
+from trustfuse.extract.runtime.devices import Device
+from trustfuse.extract.selection import ExtractSettings, choose_encoders
 
 PICTURES = [
     np.asarray(picture.resize(size))

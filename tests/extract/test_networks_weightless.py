@@ -3,9 +3,9 @@ import pytest
 
 from trustfuse.core.errors import UnreadableInputError, UserError
 from trustfuse.core.samples import Source
-from trustfuse.extract.devices import Device
 from trustfuse.extract.encoder import ENCODERS
 from trustfuse.extract.networks.series import summarise
+from trustfuse.extract.runtime.devices import Device
 
 
 def encode(kind, values):

@@ -7,15 +7,15 @@ import torch
 from torch import nn
 from torch.nn.functional import max_pool2d, scaled_dot_product_attention
 
-from trustfuse.extract.devices import Device
-from trustfuse.extract.tuning.attention import attention, speed_up_attention
-from trustfuse.extract.tuning.integer_convolution import IntegerConv
-from trustfuse.extract.tuning.integers import quantise
-from trustfuse.extract.tuning.stems import HalvingPool
-from trustfuse.extract.tuning.text import length_batches
-from trustfuse.extract.tuning.vision import tune_vision
-from trustfuse.extract.tuning.windows import Windows
-from trustfuse.extract.tuning.winograd import WinogradConv
+from trustfuse.extract.acceleration.attention import attention, speed_up_attention
+from trustfuse.extract.acceleration.integer_convolution import IntegerConv
+from trustfuse.extract.acceleration.integers import quantise
+from trustfuse.extract.acceleration.stems import HalvingPool
+from trustfuse.extract.acceleration.text import length_batches
+from trustfuse.extract.acceleration.vision import tune_vision
+from trustfuse.extract.acceleration.windows import Windows
+from trustfuse.extract.acceleration.winograd import WinogradConv
+from trustfuse.extract.runtime.devices import Device
 
 needs_vnni = pytest.mark.skipif(not Device().with_int8().int8, reason="the processor has no VNNI")
 

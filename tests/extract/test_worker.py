@@ -9,18 +9,18 @@ import torch
 
 from support.checkpoints import tiny_bert
 from trustfuse.core.errors import UnreadableInputError, UserError
-from trustfuse.core.forking import can_fork
 from trustfuse.core.hashing import digest_bytes
+from trustfuse.core.parallel import can_fork
 from trustfuse.core.samples import Source
 from trustfuse.data.digests import Digester
-from trustfuse.extract import worker as worker_module
-from trustfuse.extract.choice import Choice
-from trustfuse.extract.devices import Device
 from trustfuse.extract.encoder import Encoder, Network
 from trustfuse.extract.encoders.text import TextEncoder
-from trustfuse.extract.precision import cosines
-from trustfuse.extract.tasks import Item, cut
-from trustfuse.extract.worker import Worker
+from trustfuse.extract.runtime import worker as worker_module
+from trustfuse.extract.runtime.batches import Item, cut
+from trustfuse.extract.runtime.devices import Device
+from trustfuse.extract.runtime.engine import cosines
+from trustfuse.extract.runtime.worker import Worker
+from trustfuse.extract.selection import EncoderSpec
 
 
 def item(*texts):
@@ -54,7 +54,7 @@ def worker_of(encode, exact=False, digester=None):
         def load(self, folder, device):
             return Scripted(device)
 
-    return Worker(Choice("text", "scripted", 1, ScriptedEncoder()), None, exact, digester)
+    return Worker(EncoderSpec("text", "scripted", 1, ScriptedEncoder()), None, exact, digester)
 
 
 def results(worker, items=ITEMS):
@@ -117,7 +117,7 @@ def test_half_precision_is_used_only_if_allowed_and_it_agrees(
 
 def test_a_real_model_runs_in_bfloat16_within_the_limits(devices, tmp_path):
     devices(Device("cpu", "bfloat16"))
-    choice, folder = Choice("text", "text", 1, TextEncoder()), tiny_bert(tmp_path)
+    choice, folder = EncoderSpec("text", "text", 1, TextEncoder()), tiny_bert(tmp_path)
     items = [item("a red thing"), item("a much longer and bluer thing than that")]
     (half, half_is_exact), (exact, _) = (results(Worker(choice, folder, e), items) for e in (0, 1))
     assert half_is_exact == {False}
@@ -192,7 +192,7 @@ def forking_worker(devices):
     if not can_fork():
         pytest.skip("only Linux forks")
     devices(Device("cuda:0", "float16"))
-    return Worker(Choice("text", "forked", 1, ForkedEncoder()), None, exact=True)
+    return Worker(EncoderSpec("text", "forked", 1, ForkedEncoder()), None, exact=True)
 
 
 def test_processes_decode_for_a_gpu_and_every_row_keeps_its_owner(forking_worker):

@@ -9,15 +9,14 @@ from torch.testing import assert_close
 from support.synthetic import blobs, shuffled, training_data, without
 from trustfuse.core.latents import TrainingData
 from trustfuse.core.rows import Task
-from trustfuse.fuse.adam import Adam
 from trustfuse.fuse.batch import Batch, Shape
-from trustfuse.fuse.factorised.critics import Critics
-from trustfuse.fuse.factorised.factors import Factors, correlation
-from trustfuse.fuse.factorised.generators import Generators
-from trustfuse.fuse.heads.aemrl import Aemrl, conflict_scaled
+from trustfuse.fuse.heads.aemrl.critics import Critics
+from trustfuse.fuse.heads.aemrl.head import Aemrl, conflict_scaled
+from trustfuse.fuse.heads.aemrl.networks import Factors, Generators, correlation
 from trustfuse.fuse.metrics import accuracy
-from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.train import train_method
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.fuse.training.train import train_method
+from trustfuse.fuse.training.trainer import Adam
 
 
 def train(data, **options):

@@ -10,20 +10,20 @@ from torch.testing import assert_close
 
 from support.synthetic import blobs, noisy, training_data
 from trustfuse.core.rows import UNKNOWN, Task
-from trustfuse.fuse.adam import Adam
 from trustfuse.fuse.batch import Batch, Shape
-from trustfuse.fuse.contrast import info_nce, nce_club
-from trustfuse.fuse.gaussian import Gaussian
-from trustfuse.fuse.heads.disentangled_ssl import overlap
-from trustfuse.fuse.heads.mla import avoiding
-from trustfuse.fuse.heads.moddrop import survivors
-from trustfuse.fuse.heads.ogm_ge import coefficients
-from trustfuse.fuse.heads.pdf import co_belief, relative_calibration
-from trustfuse.fuse.heads.qmf import rank_loss
-from trustfuse.fuse.method import HEADS
+from trustfuse.fuse.heads.baselines._contrastive import info_nce, nce_club
+from trustfuse.fuse.heads.baselines._networks import DiagonalGaussian
+from trustfuse.fuse.heads.baselines.disentangled_ssl import overlap
+from trustfuse.fuse.heads.baselines.mla import avoiding
+from trustfuse.fuse.heads.baselines.moddrop import survivors
+from trustfuse.fuse.heads.baselines.ogm_ge import coefficients
+from trustfuse.fuse.heads.baselines.pdf import co_belief, relative_calibration
+from trustfuse.fuse.heads.baselines.qmf import rank_loss
+from trustfuse.fuse.heads.registry import HEADS
 from trustfuse.fuse.metrics import nll
-from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.train import train_method
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.fuse.training.train import train_method
+from trustfuse.fuse.training.trainer import Adam
 
 LN3 = math.log(3)
 BOTH = torch.tensor([[True, True]])
@@ -168,8 +168,8 @@ def test_i2m2_multiplies_the_modalities_and_the_joint_expert():
 
 def test_the_kl_of_gaussians_matches_torch_distributions():
     first, second = torch.rand(2, 2, 5, generator=torch.Generator().manual_seed(0)) + 0.1
-    for other, normal in ((None, Normal(0, 1)), (Gaussian(*second), Normal(*second))):
-        assert_close(Gaussian(*first).kl(other), kl_divergence(Normal(*first), normal))
+    for other, normal in ((None, Normal(0, 1)), (DiagonalGaussian(*second), Normal(*second))):
+        assert_close(DiagonalGaussian(*first).kl(other), kl_divergence(Normal(*first), normal))
 
 
 def test_mmib_has_a_task_loss_and_a_kl_term_for_each_of_its_three_bottlenecks():

@@ -9,13 +9,13 @@ from torch.testing import assert_close
 
 from trustfuse.core.rows import Task
 from trustfuse.fuse.batch import Batch, Shape
-from trustfuse.fuse.conflict import conflict_degrees
-from trustfuse.fuse.evidence import vacuity
-from trustfuse.fuse.heads.cd import discounted, log_plausibility
-from trustfuse.fuse.heads.dbf import Dbf
-from trustfuse.fuse.heads.ddef import expected_squared_error, sharpened
-from trustfuse.fuse.heads.ecml import Ecml
-from trustfuse.fuse.heads.etmc import Etmc
+from trustfuse.fuse.heads.baselines._conflict import conflict_degrees
+from trustfuse.fuse.heads.baselines.cd import discounted, log_plausibility
+from trustfuse.fuse.heads.baselines.dbf import Dbf
+from trustfuse.fuse.heads.baselines.ddef import expected_squared_error, sharpened
+from trustfuse.fuse.heads.baselines.ecml import Ecml
+from trustfuse.fuse.heads.baselines.etmc import Etmc
+from trustfuse.fuse.heads.evidential import vacuity
 
 # The figures for these three are outputs of the ECML and DBF authors' code, in float64.
 A, B, C = (4, 1, 0), (0, 6, 2), (9, 0, 1)

@@ -11,11 +11,11 @@ import torch
 from support.synthetic import blobs, each_split, lazy, training_data, with_values, without
 from trustfuse.core.errors import UserError
 from trustfuse.core.rows import UNKNOWN
-from trustfuse.fuse.method import HEADS
+from trustfuse.fuse.heads.registry import HEADS
 from trustfuse.fuse.metrics import accuracy, auroc
 from trustfuse.fuse.saved import load_models, save_models
-from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.train import check_method, train_method
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.fuse.training.train import check_method, train_method
 
 pytestmark = pytest.mark.parametrize("head", HEADS.names())
 

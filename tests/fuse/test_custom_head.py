@@ -7,8 +7,8 @@ from ruamel.yaml import YAML
 from support.synthetic import blobs, noisy, training_data
 from trustfuse.fuse.metrics import accuracy
 from trustfuse.fuse.saved import load_models, save_models
-from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.train import train_method
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.fuse.training.train import train_method
 
 PAGE = Path(__file__).parents[2] / "docs" / "custom-head.md"
 

@@ -8,12 +8,13 @@ import pytest
 
 from support import synthetic
 from support.synthetic import blobs, each_split, noisy, training_data, with_values, without
+from trustfuse.core import predictions
 from trustfuse.core.errors import UserError
-from trustfuse.fuse.decisions import outcomes, wording
-from trustfuse.fuse.decisions.patterns import patterns_to_calibrate
+from trustfuse.fuse.decisions import wording
+from trustfuse.fuse.decisions.rules import patterns_to_calibrate
 from trustfuse.fuse.saved import load_models, save_models
-from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.train import train_method
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.fuse.training.train import train_method
 
 TASK = {"widths": (24, 16), "noise": 2.8}
 BOTH, TEXT_ALONE = (True, True), (False, True)
@@ -42,8 +43,8 @@ def test_each_pattern_keeps_its_promises_on_new_rows(absent):
     test = blobs(3000, **TASK)
     test = without(test, absent) if absent else test
     verdicts = concat().decide(test.latents)
-    wrong = outcomes.wrong(verdicts.prediction.probs, test.targets)
-    assert outcomes.covered(verdicts.label_sets, test.targets).mean() > 0.88
+    wrong = predictions.wrong(verdicts.prediction.probs, test.targets)
+    assert predictions.covered(verdicts.label_sets, test.targets).mean() > 0.88
     assert verdicts.label_sets.sum(axis=1).mean() < 2
     assert verdicts.accepted.mean() > 0.1 and wrong[verdicts.accepted].mean() < 0.11 < wrong.mean()
     assert 0.01 < verdicts.flagged.mean() <= 0.05
@@ -59,7 +60,7 @@ def test_damaged_rows_go_to_review_and_their_sets_still_cover(damage):
     verdicts = concat().decide(test.latents)
     assert not verdicts.accepted.any()
     assert reasons(concat(), verdicts, ~verdicts.damaged[:, 1]) == {"image looks damaged"}
-    assert outcomes.covered(verdicts.label_sets, test.targets).mean() > 0.88
+    assert predictions.covered(verdicts.label_sets, test.targets).mean() > 0.88
 
 
 def test_entropy_alone_never_calls_a_row_mismatched():

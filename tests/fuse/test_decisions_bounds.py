@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from trustfuse.fuse.decisions import flags, label_sets, outcomes
+from trustfuse.core import predictions
+from trustfuse.fuse.decisions import flags, label_sets
 from trustfuse.fuse.decisions.acceptance import Graded, accept_threshold, rows_to_accept
 from trustfuse.fuse.decisions.rules import Rule, Scored
 from trustfuse.fuse.decisions.settings import DecisionSettings
@@ -24,7 +25,7 @@ def population(rng, classes=5, multilabel=False, sharpness=5.0, prior=0.0):
     else:
         probs = np.exp(2 * logits) / np.exp(2 * logits).sum(axis=1, keepdims=True)
         targets = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    damage = rng.normal(size=POPULATION) + outcomes.wrong(probs, targets)
+    damage = rng.normal(size=POPULATION) + predictions.wrong(probs, targets)
     return Scored(probs, targets, {"damage:image": damage, "mismatch": rng.random(POPULATION)})
 
 
@@ -39,7 +40,7 @@ def test_both_bounds_hold_over_resplits_and_most_rows_are_accepted(task):
     rng = np.random.default_rng(0)
     rows = population(rng, **task)
     confidence, wrong = rows.graded()
-    of_truth = np.where(outcomes.truths(rows.targets, 5), rows.probs, 1).min(axis=1)
+    of_truth = np.where(predictions.true_mask(rows.targets, 5), rows.probs, 1).min(axis=1)
     assert wrong.mean() > 0.12
     errors, shares, coverages = [], [], []
     for _ in range(DRAWS):

@@ -5,7 +5,8 @@ from torch.testing import assert_close
 
 from trustfuse.core.rows import UNKNOWN, Task
 from trustfuse.fuse.batch import Shape
-from trustfuse.fuse.evidence import (
+from trustfuse.fuse.heads.baselines.tmc import Tmc
+from trustfuse.fuse.heads.evidential import (
     dempster,
     evidence_of,
     evidential_loss,
@@ -13,7 +14,6 @@ from trustfuse.fuse.evidence import (
     mean_probs,
     vacuity,
 )
-from trustfuse.fuse.heads.tmc import Tmc
 from trustfuse.fuse.maths import symmetric_kl
 
 # The expected figures are outputs of the TMC authors' code, in float64.

@@ -7,15 +7,15 @@ import torch
 from torch.testing import assert_close
 
 from support.synthetic import blobs, noisy, shuffled, training_data, with_values
-from trustfuse.fuse.adam import Adam
 from trustfuse.fuse.batch import Batch, Shape
-from trustfuse.fuse.heads.gmf_literal import GmfLiteral, LiteralOptions
+from trustfuse.fuse.heads.gmf.fields import Fields, draw_prior, integrate, matching_errors
+from trustfuse.fuse.heads.gmf.gates import consistency, fusion_weights
+from trustfuse.fuse.heads.gmf.literal import GmfLiteral, LiteralOptions
+from trustfuse.fuse.heads.gmf.options import GmfOptions
 from trustfuse.fuse.metrics import accuracy, auroc
-from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.train import train_method
-from trustfuse.fuse.transport.fields import Fields, draw_prior, integrate, matching_errors
-from trustfuse.fuse.transport.gates import consistency, fusion_weights
-from trustfuse.fuse.transport.options import GmfOptions
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.fuse.training.train import train_method
+from trustfuse.fuse.training.trainer import Adam
 
 WIDTHS = (24, 20)
 BOTH = torch.tensor([[True, True]])

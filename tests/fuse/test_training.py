@@ -11,17 +11,16 @@ from torch.testing import assert_close
 from support.synthetic import blobs, each_split, lazy, training_data, with_values, without
 from trustfuse.core.errors import UserError
 from trustfuse.core.rows import UNKNOWN
-from trustfuse.fuse import tuning
-from trustfuse.fuse.adam import Adam
 from trustfuse.fuse.batch import Shape
-from trustfuse.fuse.heads.concat import Concat
+from trustfuse.fuse.heads.baselines.concat import Concat
 from trustfuse.fuse.metrics import accuracy, nll
 from trustfuse.fuse.saved import MANIFEST, WEIGHTS, load_models, read_manifest, save_models
 from trustfuse.fuse.scaling import LENGTH, Scaler
-from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.source import Source
-from trustfuse.fuse.train import check_method, train_method
-from trustfuse.fuse.trainer import Validation
+from trustfuse.fuse.training import search
+from trustfuse.fuse.training.batches import BatchSource
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.fuse.training.train import check_method, train_method
+from trustfuse.fuse.training.trainer import Adam, Validation
 
 ONE_FIT = TrainSettings(seeds=(0,), trials=1)
 QUICK = {"epochs": 3, "batch_size": 60}
@@ -35,8 +34,8 @@ def scaler_of(rows):
 
 def test_names_settings_and_metrics_need_no_torch():
     code = (
-        "import sys, trustfuse.fuse.metrics, trustfuse.fuse.settings;"
-        "from trustfuse.fuse.method import HEADS, head_name;"
+        "import sys, trustfuse.fuse.metrics, trustfuse.fuse.training.settings;"
+        "from trustfuse.fuse.heads.registry import HEADS, head_name;"
         "assert head_name('mine', {'head': 'gmf'}) in HEADS.names();"
         "sys.exit('torch' in sys.modules)"
     )
@@ -97,7 +96,7 @@ def test_a_streamed_epoch_has_every_row_once_mixed_and_never_all_in_memory():
     rows = blobs(70_000, classes=2, widths=(1,))
     rows = lazy(rows.take(np.argsort(rows.targets)))
     torch.manual_seed(0)
-    batches = list(Source.of([rows], scaler_of(rows), memory_bytes=0).batches(1000))
+    batches = list(BatchSource.of([rows], scaler_of(rows), memory_bytes=0).batches(1000))
     seen, targets = torch.cat([b.rows for b in batches]), torch.cat([b.targets for b in batches])
     assert seen.sort().values.tolist() == list(range(70_000))
     np.testing.assert_array_equal(targets[:, 0], rows.targets[seen])
@@ -107,14 +106,14 @@ def test_a_streamed_epoch_has_every_row_once_mixed_and_never_all_in_memory():
 
 def test_the_search_spreads_its_budget_over_the_options_that_the_user_left_open():
     space = {"a": (1, 2), "b": (1, 2, 3), "c": (1, 2)}
-    assert tuning.candidates(space, {"c": 9}, 2) == [{"a": 1, "b": 1}, {"a": 2, "b": 2}]
-    assert len({tuple(point.values()) for point in tuning.candidates(space, {}, 99)}) == 12
-    assert tuning.candidates(space, dict.fromkeys(space), 4) == [{}]
+    assert search.candidates(space, {"c": 9}, 2) == [{"a": 1, "b": 1}, {"a": 2, "b": 2}]
+    assert len({tuple(point.values()) for point in search.candidates(space, {}, 99)}) == 12
+    assert search.candidates(space, dict.fromkeys(space), 4) == [{}]
 
 
 @pytest.mark.parametrize("search_rows", [100, 1000], ids=["on a sample", "on all rows"])
 def test_every_seed_gets_the_winner_of_one_search(monkeypatch, search_rows):
-    monkeypatch.setattr(tuning, "_SEARCH_ROWS", search_rows)
+    monkeypatch.setattr(search, "_SEARCH_ROWS", search_rows)
     monkeypatch.setattr(Concat, "search", {"learning_rate": (1e-7, 0.03, 1e-6)})
     models = train_method("concat", QUICK, training_data(), TrainSettings(seeds=(4, 2)))
     assert [model.seed for model in models] == [4, 2]
@@ -231,11 +230,11 @@ def two_cores():
 
 @pytest.mark.parametrize("method", ["gmf", "qmf"])
 def test_fits_on_cores_of_their_own_equal_fits_in_turn(method, two_cores, monkeypatch):
-    if not tuning.can_learn_forked():
+    if not search.can_learn_forked():
         pytest.skip("fits are not forked on this system")
     data, settings, rows = training_data(), TrainSettings(trials=2), blobs(draw=9).latents
     apart = train_method(method, QUICK, data, settings)
-    monkeypatch.setattr(tuning, "can_learn_forked", lambda: False)
+    monkeypatch.setattr(search, "can_learn_forked", lambda: False)
     for one, other in zip(apart, train_method(method, QUICK, data, settings), strict=True):
         assert (one.seed, one.record["epochs"]) == (other.seed, other.record["epochs"])
         np.testing.assert_allclose(one.predict(rows).probs, other.predict(rows).probs, atol=1e-3)

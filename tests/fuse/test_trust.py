@@ -8,20 +8,19 @@ import pytest
 import torch
 
 from support.synthetic import blobs, examples, noisy, shuffled, training_data, with_values, without
-from trustfuse.api.default_damage import default_damage
 from trustfuse.core.conditions import Condition
 from trustfuse.core.latents import TrainingData
 from trustfuse.core.rows import Task
 from trustfuse.data.corruption import CORRUPTIONS
 from trustfuse.evaluate.metrics import Outcomes, separation
+from trustfuse.fuse.heads.trust import folds as trust_rows
+from trustfuse.fuse.heads.trust.features import WhiteNoiseDetector, squared_distances
+from trustfuse.fuse.heads.trust.kernel_ridge import USUAL, KernelRidge, PredictiveVariance
 from trustfuse.fuse.metrics import accuracy
 from trustfuse.fuse.saved import load_models, save_models
-from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.train import train_method
-from trustfuse.fuse.trust import rows as trust_rows
-from trustfuse.fuse.trust.ridge import USUAL, Ridge, Surprise
-from trustfuse.fuse.trust.space import squared_distances
-from trustfuse.fuse.trust.static import Static
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.fuse.training.train import train_method
+from trustfuse.pipeline.scaffold import default_damage
 
 HARD = {"classes": 5, "widths": (24, 16), "noise": 2.0}
 BINARY = Task(("no", "yes"))
@@ -63,10 +62,10 @@ def test_leaving_a_fold_out_equals_fitting_without_it():
     kept = folds != 2
     less = distances[kept][:, kept]
     torch.testing.assert_close(
-        Ridge().fit(distances, targets, folds, USUAL)(distances, without=2),
-        Ridge().fit(less, targets[kept], folds[kept], USUAL)(distances[:, kept]),
+        KernelRidge().fit(distances, targets, folds, USUAL)(distances, without=2),
+        KernelRidge().fit(less, targets[kept], folds[kept], USUAL)(distances[:, kept]),
     )
-    whole, part = Surprise(), Surprise()
+    whole, part = PredictiveVariance(), PredictiveVariance()
     whole.fit_rows(distances, folds)
     part.fit_rows(less, folds[kept])
     torch.testing.assert_close(whole.log_odds(distances, 2), part.log_odds(distances[:, kept]))
@@ -168,7 +167,7 @@ def test_white_noise_on_an_embedding_is_told_from_blank_and_scrambled_rows():
     torch.manual_seed(0)
     rows = torch.randn(900, 400) * torch.logspace(0, -2, 400)
     rows *= 8 / rows.norm(dim=1).mean()
-    static, zero, new = Static(400), torch.randn(400), rows[800:]
+    static, zero, new = WhiteNoiseDetector(400), torch.randn(400), rows[800:]
     static.fit(rows[:800])
     assert static(new + 0.8 * torch.randn_like(new), zero).mean() > 0.9
     for other in (new, zero.expand_as(new), 2 * zero - new, (new - zero).flip(1) + zero):

@@ -1,8 +1,8 @@
 import pytest
 
 from support.checkpoints import tiny_bert
-from trustfuse.api.stages.check import check
 from trustfuse.core.errors import UserError
+from trustfuse.pipeline.stages.check import check
 
 
 def changed_by(sandbox, change):
@@ -28,7 +28,7 @@ def test_new_bytes_in_a_picture_or_a_new_label_outdate_prepare_alone(sandbox):
 
 def test_an_upgrade_outdates_every_stage(sandbox, monkeypatch):
     def upgrade():
-        monkeypatch.setattr("trustfuse.api.stages.check.version", lambda name: "99")
+        monkeypatch.setattr("trustfuse.pipeline.stages.check.version", lambda name: "99")
 
     assert changed_by(sandbox, upgrade) == {
         *("prepare", "extract", "train-only", "train-concat"),

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from support.projects import counts
-from trustfuse.api.stages.prepare import prepare
+from trustfuse.pipeline.stages.prepare import prepare
 
 
 def test_a_ray_cluster_survives_a_killed_worker_and_gives_the_same_features(sandbox, tmp_path):

@@ -3,10 +3,10 @@ import shutil
 import pytest
 
 from support.manual import ROOT
-from trustfuse.api.stages.check import check
 from trustfuse.core.params import Params
 from trustfuse.core.project import Project
-from trustfuse.fuse.method import HEADS
+from trustfuse.fuse.heads.registry import HEADS
+from trustfuse.pipeline.stages.check import check
 
 EXAMPLES = ROOT / "examples"
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from support.projects import SECRET, counts
-from trustfuse.api.stages.extract import dry_run, extract
-from trustfuse.api.stages.prepare import prepare
 from trustfuse.core.errors import UserError
+from trustfuse.pipeline.stages.extract import dry_run, extract
+from trustfuse.pipeline.stages.prepare import prepare
 from trustfuse.store.index import Index
 
 ALL = 60 + 60 + 12

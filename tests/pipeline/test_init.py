@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support.projects import Sandbox, run, stages_run
-from trustfuse.api.scaffold import copy_template
+from trustfuse.pipeline.scaffold import copy_template
 
 CHECKOUT = Path(__file__).parents[2]
 

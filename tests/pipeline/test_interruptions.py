@@ -8,8 +8,8 @@ import time
 import pytest
 
 from support.projects import counts
-from trustfuse.api import cache
-from trustfuse.api.stages.prepare import prepare
+from trustfuse.pipeline import cache
+from trustfuse.pipeline.stages.prepare import prepare
 
 SLOW = {"TOY_DELAY": "0.01"}
 

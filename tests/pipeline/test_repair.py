@@ -4,12 +4,12 @@ import pytest
 import s3fs
 
 from support.projects import Sandbox, flip_a_bit, run
-from trustfuse.api import cache
-from trustfuse.api.stages.prepare import prepare
 from trustfuse.core.errors import UserError
-from trustfuse.store.copies import local_md5
-from trustfuse.store.pack import REPAIR
-from trustfuse.store.tracking import dvc_repo, pointer
+from trustfuse.pipeline import cache
+from trustfuse.pipeline.stages.prepare import prepare
+from trustfuse.store.dvc.integrity import local_md5
+from trustfuse.store.dvc.tracking import dvc_repo, pointer
+from trustfuse.store.packs.pack import REPAIR
 
 
 def rewrite(path, keep):

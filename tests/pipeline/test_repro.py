@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from support.projects import Sandbox, counts, run, stages_run
-from trustfuse.api.stages.evaluate import evaluate
-from trustfuse.api.stages.train import train
 from trustfuse.core.errors import UserError
+from trustfuse.pipeline.stages.evaluate import evaluate
+from trustfuse.pipeline.stages.train import train
 
 
 @pytest.fixture(scope="module")

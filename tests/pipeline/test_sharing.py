@@ -7,14 +7,14 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from support.projects import SECRET, Sandbox, counts, run, stages_run
-from trustfuse.store.exchange.export import export_cache
-from trustfuse.store.exchange.restore import import_cache
+from trustfuse.store.hdf5.export import export_cache
+from trustfuse.store.hdf5.restore import import_cache
 
 PAGE = (Path(__file__).parents[2] / "docs" / "sharing.md").read_text()
 COMMANDS = dict(re.findall(r"^## (.+)\n(?:(?!^## )[\s\S])*?```sh\n([\s\S]*?)```", PAGE, re.M))
 
 OWN_HEAD = """
-from trustfuse.fuse.heads.concat import Concat
+from trustfuse.fuse.heads.baselines.concat import Concat
 
 class Mine(Concat):
     pass

@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 
 from support.projects import Sandbox, counts, flip_a_bit, run
-from trustfuse.api import cache
-from trustfuse.api.stages.check import check
 from trustfuse.core.errors import UserError
-from trustfuse.store.exchange.export import export_cache
-from trustfuse.store.exchange.restore import import_cache
-from trustfuse.store.tracking import pointed_at, pointer
+from trustfuse.pipeline import cache
+from trustfuse.pipeline.stages.check import check
+from trustfuse.store.dvc.tracking import pointed_at, pointer
+from trustfuse.store.hdf5.export import export_cache
+from trustfuse.store.hdf5.restore import import_cache
 
 
 def set_width(sandbox, width):

@@ -6,12 +6,11 @@ from support.projects import flip_a_bit
 from trustfuse.core.errors import UserError
 from trustfuse.core.hashing import digest_bytes
 from trustfuse.core.rows import DIGEST, Rows, Task
-from trustfuse.store import catalogue, writing
-from trustfuse.store.catalogue import Catalogue
-from trustfuse.store.pack import DamagedPackError, Pack
-from trustfuse.store.recipe import NO_ROW, Recipe
+from trustfuse.store.packs import catalogue, writing
+from trustfuse.store.packs.catalogue import Catalogue
+from trustfuse.store.packs.pack import NO_ROW, DamagedPackError, Pack, Recipe
+from trustfuse.store.packs.writing import Part, write_pack
 from trustfuse.store.rows_file import RowsFile
-from trustfuse.store.writing import Part, write_pack
 
 RECIPE = Recipe({"type": "toy"})
 INPUTS = np.array([digest_bytes(b"%d" % number) for number in range(50)], dtype=DIGEST)

@@ -10,9 +10,9 @@ from support import synthetic
 from trustfuse.core.project import REFERENCES, Project
 from trustfuse.evaluate.bench import Bench
 from trustfuse.evaluate.protocol import parse_protocol, protocol_name
-from trustfuse.evaluate.stage import by_modality, record
-from trustfuse.fuse.settings import TrainSettings
-from trustfuse.fuse.train import train_method
+from trustfuse.evaluate.run import by_modality, record
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.fuse.training.train import train_method
 
 RAW_SAMPLE = 60
 

@@ -13,14 +13,13 @@ import numpy as np
 from PIL import Image
 from ruamel.yaml import YAML
 
-from trustfuse.api.scaffold import init
-from trustfuse.api.stages.extract import extract
-from trustfuse.api.stages.prepare import prepare
 from trustfuse.core.project import Project
-from trustfuse.data.section import table_section
+from trustfuse.pipeline.data_section import table_section
+from trustfuse.pipeline.scaffold import init
+from trustfuse.pipeline.stages.extract import extract
+from trustfuse.pipeline.stages.prepare import prepare
 from trustfuse.store.index import Index
-from trustfuse.store.pack import Pack, packs_in
-from trustfuse.store.recipe import NO_ROW
+from trustfuse.store.packs.pack import NO_ROW, Pack, packs_in
 
 SECRET = "heliotrope-marmalade"
 COLOURS = ("red", "green", "blue")

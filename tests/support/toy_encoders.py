@@ -10,7 +10,7 @@ import numpy as np
 from trustfuse.data.media.images import read_image
 from trustfuse.data.views import Pixels
 from trustfuse.extract.encoder import Encoder, Network
-from trustfuse.store import staging
+from trustfuse.store.packs import staging
 
 DELAY = float(os.environ.get("TOY_DELAY", 0))
 if DELAY:

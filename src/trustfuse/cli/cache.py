@@ -13,7 +13,7 @@ app = typer.Typer(help="Look after the feature cache.", no_args_is_help=True)
 @app.command()
 def info() -> None:
     """List the packs: rows, encoders, sizes, and who uses them."""
-    from trustfuse.api import cache
+    from trustfuse.pipeline import cache
 
     say(cache.info(here()))
 
@@ -25,7 +25,7 @@ def verify(
     ] = False,
 ) -> None:
     """Check every stored byte against its hash."""
-    from trustfuse.api import cache
+    from trustfuse.pipeline import cache
 
     say(cache.verify(here(), remote))
 
@@ -33,7 +33,7 @@ def verify(
 @app.command()
 def repair() -> None:
     """Replace damaged copies, here and on the remote, with good ones."""
-    from trustfuse.api import cache
+    from trustfuse.pipeline import cache
 
     say(cache.repair(here()))
 
@@ -46,7 +46,7 @@ def prune(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
     """Remove packs that no branch or tag uses. The remote is left alone."""
-    from trustfuse.api import cache
+    from trustfuse.pipeline import cache
 
     def confirm(plan: str) -> bool:
         say(plan)
@@ -58,7 +58,7 @@ def prune(
 @app.command()
 def export(file: Annotated[Path, typer.Argument(metavar="FILE.h5")]) -> None:
     """Write the whole cache as one HDF5 file."""
-    from trustfuse.store.exchange.export import export_cache
+    from trustfuse.store.hdf5.export import export_cache
 
     say(f"Wrote {export_cache(here(), file):,} rows to {file}")
 
@@ -66,6 +66,6 @@ def export(file: Annotated[Path, typer.Argument(metavar="FILE.h5")]) -> None:
 @app.command("import")
 def import_file(file: Annotated[Path, typer.Argument(metavar="FILE.h5")]) -> None:
     """Restore the cache from a file that `export` wrote."""
-    from trustfuse.store.exchange.restore import import_cache
+    from trustfuse.store.hdf5.restore import import_cache
 
     say(import_cache(here(), file))

@@ -51,8 +51,8 @@ def init(
     encoder: Annotated[Many, _flag("MODALITY=NAME", "A checkpoint's name or folder.")] = None,
 ) -> None:
     """Make a git and DVC project for a table or a dataset. Roles may be repeated."""
-    from trustfuse.api.scaffold import init
-    from trustfuse.data.section import dataset_section, table_section
+    from trustfuse.pipeline.data_section import dataset_section, table_section
+    from trustfuse.pipeline.scaffold import init
 
     roles: dict[Any, Any] = {
         "image": image,

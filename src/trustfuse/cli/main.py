@@ -1,17 +1,17 @@
 """The entry point. Each command imports what it needs when it runs, so `--help` is instant."""
 
 import errno
-import os
 import sys
 import textwrap
+from typing import Annotated
 
 import typer
 
-from trustfuse.cli import audit, cache, init, predict, stages
+from trustfuse.cli import cache, init, predict, stages
+from trustfuse.core import process
 from trustfuse.core.errors import UserError
 
 app = typer.Typer(
-    help="Multimodal classification that people can trust.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -20,14 +20,33 @@ app = typer.Typer(
 app.add_typer(init.app)
 app.add_typer(stages.app)
 app.add_typer(predict.app)
-app.add_typer(audit.app)
 app.add_typer(cache.app, name="cache")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"trustfuse {version('trustfuse')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_show_version, is_eager=True, help="Show the version and exit."
+        ),
+    ] = False,
+) -> None:
+    """Multimodal classification that people can trust."""
 
 
 @app.command("list")
 def list_names() -> None:
     """Name the methods, encoders, datasets, corruptions and protocols."""
-    from trustfuse.api.listing import available
+    from trustfuse.pipeline.listing import available
 
     for heading, names in available().items():
         wrapped = textwrap.wrap(", ".join(names), 78, break_on_hyphens=False)
@@ -35,9 +54,7 @@ def list_names() -> None:
 
 
 def main() -> None:
-    # By default torch's idle threads spin for so long that, on a busy machine, they starve the one
-    # that they wait for, and seconds of training become minutes.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    process.take_over()
     try:
         app()
     except UserError as error:

@@ -9,7 +9,7 @@ from trustfuse.cli.shared import say
 from trustfuse.core.errors import UserError
 
 if TYPE_CHECKING:
-    from trustfuse.api.predictor import Predictor
+    from trustfuse.inference.predictor import Predictor
 
 app = typer.Typer()
 
@@ -47,10 +47,10 @@ def predict(
         if not (modality and folder):
             raise UserError(f"--media-root {flag}: write MODALITY=DIR, such as image=photos.")
         roots[modality] = folder
-    from trustfuse.api.answers import write_answers
+    from trustfuse.inference.output import write_predictions
 
     table = _load(model, method, trust_code).predict(file, media_roots=roots, progress=True)
-    write_answers(out, table)
+    write_predictions(out, table)
     say(f"Wrote {out}\n{table.attrs['summary']}")
 
 
@@ -68,8 +68,8 @@ def export(
 
 
 def _load(model: Path | None, method: str | None, trust_code: bool) -> "Predictor":
-    from trustfuse.api.predictor import load
-    from trustfuse.api.trained import classes_in_params
+    from trustfuse.inference.loading import classes_in_params
+    from trustfuse.inference.predictor import load
 
     # Whoever works in a project has chosen its code, as for every other command there.
     allowed = trust_code or (model is None and classes_in_params(Path()))

@@ -1,6 +1,7 @@
 """One command for each stage of `dvc.yaml`."""
 
 import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,7 +15,7 @@ app = typer.Typer()
 @app.command()
 def check() -> None:
     """Validate params.yaml, and tell DVC which data and code have changed."""
-    from trustfuse.api.stages.check import check
+    from trustfuse.pipeline.stages.check import check
 
     check(here())
 
@@ -22,7 +23,7 @@ def check() -> None:
 @app.command()
 def prepare() -> None:
     """Read the rows, digest their inputs and split them."""
-    from trustfuse.api.stages.prepare import prepare
+    from trustfuse.pipeline.stages.prepare import prepare
 
     say(prepare(here()))
 
@@ -47,9 +48,9 @@ def extract(
     ] = None,
 ) -> None:
     """Encode the inputs that the feature cache lacks."""
-    from trustfuse.api.stages import extract as stage
-    from trustfuse.extract.cluster import LOCAL
     from trustfuse.extract.extraction import Shard
+    from trustfuse.extract.runtime.cluster import LOCAL
+    from trustfuse.pipeline.stages import extract as stage
 
     if dry_run:
         say(stage.dry_run(here()))
@@ -71,7 +72,7 @@ def train(
     method: Annotated[str, typer.Argument(help="A name under `methods`, or `only`.")],
 ) -> None:
     """Train one method on cached features."""
-    from trustfuse.api.stages.train import train
+    from trustfuse.pipeline.stages.train import train
 
     say(train(here(), method))
 
@@ -79,7 +80,7 @@ def train(
 @app.command()
 def evaluate(protocol: Annotated[str, typer.Argument(help="A name under `protocols`.")]) -> None:
     """Score every trained head under one protocol."""
-    from trustfuse.api.stages.evaluate import evaluate
+    from trustfuse.pipeline.stages.evaluate import evaluate
 
     say(evaluate(here(), protocol))
 
@@ -87,7 +88,7 @@ def evaluate(protocol: Annotated[str, typer.Argument(help="A name under `protoco
 @app.command()
 def previews() -> None:
     """Copy the text and thumbnails that the report shows, if params.yaml allows it."""
-    from trustfuse.api.stages.previews import previews
+    from trustfuse.pipeline.stages.previews import previews
 
     say(previews(here()))
 
@@ -95,7 +96,7 @@ def previews() -> None:
 @app.command()
 def report() -> None:
     """Gather the scores in evaluate/report.html."""
-    from trustfuse.api.stages.report import report
+    from trustfuse.pipeline.stages.report import report
 
     say(report(here()))
 
@@ -103,6 +104,24 @@ def report() -> None:
 @app.command()
 def retrain() -> None:
     """Pull the shared features, then train, evaluate and report, without raw data or encoders."""
-    from trustfuse.api.retrain import retrain
+    from trustfuse.pipeline.retrain import retrain
 
     raise typer.Exit(retrain(here()))
+
+
+@app.command()
+def audit(
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="CSV", help="For every finding. Without it, the report's few."),
+    ] = None,
+) -> None:
+    """Rank the project's rows: wrong labels, mismatched pairs, damaged inputs and duplicates."""
+    if out is None:
+        from trustfuse.pipeline.stages import audit as stage
+
+        say(stage.audit(here()))
+        return
+    from trustfuse.pipeline.audit import audit
+
+    say(audit(here(), out))

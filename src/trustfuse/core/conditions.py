@@ -1,4 +1,4 @@
-"""A condition: one kind of damage to one modality, written `image:gaussian:2`."""
+"""A condition, written `image:gaussian:2`, and the conditions that a stage needs encoded."""
 
 import math
 from dataclasses import dataclass
@@ -38,3 +38,11 @@ class Condition:
 
 ConditionText = Annotated[str, AfterValidator(lambda text: str(Condition.parse(text)))]
 """A condition as an option: checked, and spelt one way."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    splits: tuple[str, ...]
+    """Every row of these splits is encoded clean."""
+    conditions: tuple[Condition, ...] = ()
+    """Corruptions of raw inputs, each encoded for a capped sample of those rows."""

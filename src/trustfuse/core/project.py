@@ -22,11 +22,17 @@ class Project:
     @classmethod
     def open(cls, folder: str | Path = ".") -> Self:
         """The project that holds `folder`. A user's modules in it become importable."""
+        project = cls.find(folder)
+        if str(project.root) not in sys.path:
+            sys.path.append(str(project.root))
+        return project
+
+    @classmethod
+    def find(cls, folder: str | Path) -> Self:
+        """The same, for a project whose code is not yet trusted."""
         start = Path(folder).resolve()
         for root in (start, *start.parents):
             if (root / "params.yaml").is_file():
-                if str(root) not in sys.path:
-                    sys.path.append(str(root))
                 return cls(root)
         raise UserError(
             f"There is no params.yaml in {start} or above it. Make a project with `trustfuse init`."

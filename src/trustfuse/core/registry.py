@@ -2,7 +2,8 @@
 
 import importlib
 import pkgutil
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from trustfuse.core.errors import UserError, suggestion
@@ -14,7 +15,7 @@ T = TypeVar("T")
 class Registry(Generic[T]):
     """Each module of `package` defines one subclass of `base`, and is named after its file.
 
-    `gmf_literal.py` is `gmf-literal`; a file whose name starts with `_` is not listed. A user's own
+    `ogm_ge.py` is `ogm-ge`; a file whose name starts with `_` is not listed. A user's own
     class is named by import path, as `my_module.MyClass`.
     """
 
@@ -22,10 +23,13 @@ class Registry(Generic[T]):
     package: str
     base: str
     """The base class's import path, so that listing names imports nothing heavy."""
+    others: Mapping[str, str] = field(default_factory=dict)
+    """The modules, by name, of those that lie outside `package`."""
 
     def names(self) -> list[str]:
         modules = pkgutil.iter_modules(importlib.import_module(self.package).__path__)
-        return sorted(m.name.replace("_", "-") for m in modules if not m.name.startswith("_"))
+        files = (m.name.replace("_", "-") for m in modules if not m.name.startswith("_"))
+        return sorted([*files, *self.others])
 
     def module(self, name: str) -> str:
         """The module that defines `name`, without importing it."""
@@ -33,7 +37,7 @@ class Registry(Generic[T]):
             return name.rpartition(".")[0]
         if name not in self.names():
             raise UserError(f"There is no {self.noun} '{name}'. {suggestion(name, self.names())}")
-        return f"{self.package}.{name.replace('-', '_')}"
+        return self.others.get(name, f"{self.package}.{name.replace('-', '_')}")
 
     def load(self, name: str) -> type[T]:
         base = pkgutil.resolve_name(self.base)

@@ -1,4 +1,4 @@
-"""A digest of the code that a module can reach, found without importing any of it."""
+"""The source files that a module can reach, found without importing any of them."""
 
 import ast
 from collections.abc import Iterable
@@ -11,15 +11,21 @@ from trustfuse.core.hashing import digest_bytes, digest_json
 
 
 def code_digest(modules: Iterable[str], project_root: Path) -> str:
-    """Follows imports within the packages of `modules` and the project's own folder."""
+    """Changes whenever any of the `reachable_files` does."""
+    files = reachable_files(modules, project_root)
+    return digest_json({module: digest_bytes(_source(path)) for module, path in files.items()})
+
+
+def reachable_files(modules: Iterable[str], project_root: Path) -> dict[str, Path]:
+    """By module. Follows imports within the packages of `modules` and the project's own folder."""
     waiting = list(modules)
     packages = {module.partition(".")[0] for module in waiting}
-    digests: dict[str, str | None] = {}
+    files: dict[str, Path | None] = {}
     while waiting:
         module = waiting.pop()
-        if module in digests:
+        if module in files:
             continue
-        digests[module] = None
+        files[module] = None
         top = module.partition(".")[0]
         spec = find_spec(top) if top in packages else PathFinder.find_spec(top, [str(project_root)])
         if spec is None:
@@ -28,15 +34,18 @@ def code_digest(modules: Iterable[str], project_root: Path) -> str:
         stem = Path(next(iter(folders))).parent.joinpath(*module.split("."))
         for path in (stem / "__init__.py", stem.with_suffix(".py")):
             if path.is_file():
-                digests[module], imported = _read(path.read_bytes(), path, module)
-                waiting += imported
+                files[module] = path
+                waiting += _imports(_source(path), path, module)
                 break
-    return digest_json({module: digest for module, digest in digests.items() if digest})
+    return {module: path for module, path in files.items() if path}
+
+
+def _source(path: Path) -> bytes:
+    return path.read_bytes().replace(b"\r\n", b"\n")
 
 
 @cache
-def _read(source: bytes, path: Path, module: str) -> tuple[str, list[str]]:
-    source = source.replace(b"\r\n", b"\n")
+def _imports(source: bytes, path: Path, module: str) -> list[str]:
     package = module if path.name == "__init__.py" else module.rpartition(".")[0]
     imported = [package] if package else []
     for node in ast.walk(ast.parse(source, path)):
@@ -45,4 +54,4 @@ def _read(source: bytes, path: Path, module: str) -> tuple[str, list[str]]:
         elif isinstance(node, ast.ImportFrom):
             base = resolve_name("." * node.level + (node.module or ""), package)
             imported += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-    return digest_bytes(source), imported
+    return imported

@@ -15,9 +15,8 @@ from pathlib import Path
 import numpy as np
 
 from trustfuse.core.errors import UnreadableInputError, UserError
-from trustfuse.core.forking import can_fork, forked_map
 from trustfuse.core.hashing import digest_bytes, digest_json, digest_stream
-from trustfuse.core.ordered import threaded_map
+from trustfuse.core.parallel import can_fork, forked_map, threaded_map
 from trustfuse.core.rows import DIGEST
 from trustfuse.core.samples import Input, Source
 from trustfuse.data.sources import filesystem, is_url, open_location, open_source, with_retries

@@ -14,8 +14,8 @@ from trustfuse.core.errors import UserError, suggestion
 from trustfuse.core.hashing import digest_bytes
 from trustfuse.core.samples import Input, Sample, Samples
 from trustfuse.data.dataset import Dataset, parse_data
-from trustfuse.data.files import text_input
 from trustfuse.data.labels import class_names, mask_pattern
+from trustfuse.data.sources import text_input
 
 _FIELDS: dict[str, Callable[[Sample], Collection[str]]] = {
     "id": lambda row: (row.id,),

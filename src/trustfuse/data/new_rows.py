@@ -8,18 +8,23 @@ from typing import Any
 
 from trustfuse.core.errors import UserError, suggestion
 from trustfuse.core.samples import Input, Kind, Samples
+from trustfuse.core.wording import some
 from trustfuse.data.dataset import Dataset, parse_data
 from trustfuse.data.datasets.table import TableDataset
 from trustfuse.data.loading import collector_paused, masked, renamed
-from trustfuse.data.nearby import folders_holding, hits_in, probes
+from trustfuse.data.schema import InputSchema, file_and_array
 from trustfuse.data.sources import is_url, resolve
 from trustfuse.data.tables.formats import table_from_frame
 from trustfuse.data.tables.inputs import file_inputs
 from trustfuse.data.tables.label_columns import Labels
-from trustfuse.data.tables.paths import all_names, folder_of
-from trustfuse.data.tables.roles import Role, file_and_array
+from trustfuse.data.tables.paths import (
+    all_names,
+    count_existing,
+    folder_of,
+    folders_holding,
+    spaced_sample,
+)
 from trustfuse.data.tables.table import Table
-from trustfuse.data.wording import some
 
 
 @collector_paused()
@@ -85,7 +90,7 @@ def as_table(dataset: Dataset, modalities: Mapping[str, Kind]) -> TableDataset:
     return TableDataset.parse(options, "data")
 
 
-def _folders(layout: TableDataset, role: Role, here: str, base: Path) -> list[str]:
+def _folders(layout: TableDataset, role: InputSchema, here: str, base: Path) -> list[str]:
     """Where the new rows' paths may start. Nearest first: training files may have their names."""
     if not role.root:
         return [here]
@@ -114,11 +119,11 @@ def _inputs(
                 f"array files or of lists, or give their array by --media-root {name}=FILE[:ARRAY]."
             )
     if role.file:
-        role = Role.model_validate(role.kind)
+        role = InputSchema.model_validate(role.kind)
     if role.kind == "numeric" or (role.kind == "text" and not role.root):
         return layout.inputs_in(table, name, role, folders[0])
-    names = probes(all_names(table.column(role.reads(name)[0])))
-    hits = {folder: hits_in(folder, names) for folder in ([given] if given else folders)}
+    names = spaced_sample(all_names(table.column(role.reads(name)[0])))
+    hits = {folder: count_existing(folder, names) for folder in ([given] if given else folders)}
     folder = max(hits, key=hits.__getitem__)
     if names and not hits[folder]:
         found = folders_holding(names, folders[min(1, len(folders) - 1)])

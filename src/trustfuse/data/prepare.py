@@ -1,32 +1,37 @@
-"""The `prepare` stage: from raw rows to labels, splits and digests."""
+"""From raw rows to labels, splits and digests, with a limit on the inputs that are unreadable."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trustfuse.core.errors import UserError, suggestion
+from trustfuse.core.files import write_csv
 from trustfuse.core.project import Project
 from trustfuse.core.rows import ABSENT, Rows, Task
 from trustfuse.core.samples import Sample, Samples
-from trustfuse.core.spreadsheet import write_csv
+from trustfuse.core.wording import counted, rows_named, some
 from trustfuse.data.dataset import Dataset, parse_data
 from trustfuse.data.digests import Digester, Digests
-from trustfuse.data.findings import findings
 from trustfuse.data.labels import class_names, targets_of
 from trustfuse.data.loading import collector_paused, load_samples
-from trustfuse.data.nearby import no_file_found
 from trustfuse.data.splits.assignment import BRIDGING, assign_splits
-from trustfuse.data.splits.memory import SPLITS, SplitMemory
-from trustfuse.data.splits.ties import Ties
-from trustfuse.data.summary import summarise
-from trustfuse.data.unreadable import Unreadable, check_unreadable
-from trustfuse.data.wording import counted, rows_named, some
+from trustfuse.data.splits.history import SPLITS, SplitHistory
+from trustfuse.data.splits.links import RowLinks
+from trustfuse.data.summary import findings, summarise
+from trustfuse.data.tables.paths import no_file_found
 
 _UNREADABLE = "unreadable.csv"
+
+
+class Unreadable(NamedTuple):
+    id: str
+    modality: str
+    reason: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +63,8 @@ def prepare(section: Mapping[str, Any], project: Project) -> Prepared:
     task = _task(raw, samples.multilabel)
     targets = targets_of(raw, task)
 
-    ties = Ties.of(inputs, [row.group for row in raw])
-    memory = SplitMemory(project.splits_file)
+    ties = RowLinks.of(inputs, [row.group for row in raw])
+    memory = SplitHistory(project.splits_file)
     assignment = assign_splits(dataset, raw, ties, targets, memory)
     placed = np.flatnonzero(assignment.splits != BRIDGING)
     left_out["a tie to rows in two splits, by group or content"] = np.isin(
@@ -172,3 +177,24 @@ def _list_left_out(
     return [
         f"Left out {rows_named(ids[why])} with {why}. See {listing}." for why in ids if ids[why]
     ]
+
+
+def check_unreadable(
+    unreadable: Sequence[Unreadable], inputs: int, limit: float, listing: Path
+) -> None:
+    """Write them all to `listing`, and fail if they are more than the share `limit` of `inputs`."""
+    if not unreadable:
+        listing.unlink(missing_ok=True)
+        return
+    write_csv(listing, Unreadable._fields, unreadable)
+    if len(unreadable) <= limit * inputs:
+        return
+    examples = "".join(f"\n  row {u.id}, {u.modality}: {u.reason}" for u in unreadable[:5])
+    enough = min(1, (100 * len(unreadable) // inputs + 1) / 100)
+    raise UserError(
+        f"{len(unreadable):,} of {inputs:,} inputs ({len(unreadable) / inputs:.1%}) cannot be "
+        f"read, which is over the limit of {limit:.1%}. All are in {listing}.{examples}\n"
+        f"Restore the files, or under `data:` in params.yaml set `max_unreadable: {enough:g}` to "
+        f"treat them as absent. `require: [{unreadable[0].modality!r}]` there leaves out the rows "
+        "whose file is missing, and `drop:` leaves out any others."
+    )

@@ -20,7 +20,7 @@ class Pixels:
 
 
 @dataclass(frozen=True, eq=False)
-class Levels:
+class BytePixels:
     """`Pixels` as uint8, a quarter of the size. A corruption is given them as `Pixels`."""
 
     values: np.ndarray

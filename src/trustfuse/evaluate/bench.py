@@ -1,7 +1,7 @@
 """What a protocol works with: trained heads and encoded rows."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
@@ -11,15 +11,20 @@ from trustfuse.core.conditions import Condition
 from trustfuse.core.latents import Examples
 from trustfuse.core.rows import TEST
 from trustfuse.core.samples import Kind
+from trustfuse.core.sampling import capped_rows
 from trustfuse.evaluate.costs import Cost
-from trustfuse.evaluate.draws import capped_rows
-from trustfuse.evaluate.protocol import NotApplicableError
 
 if TYPE_CHECKING:
     from trustfuse.fuse.model import Model
 
+EncoderCosts = Mapping[int, Mapping[str, Cost]]
+"""By batch size and modality, for the sizes in `Protocol.encoder_batch_sizes`."""
 MAX_VALIDATION_ROWS = 20_000
 """Enough to place a threshold to within a fraction of a point."""
+
+
+class NotApplicableError(Exception):
+    """The protocol makes no sense for this project. Its stage says why, and still succeeds."""
 
 
 class Encoded(Protocol):
@@ -31,10 +36,6 @@ class Encoded(Protocol):
     def examples(self, split: str, *conditions: Condition) -> Examples: ...
 
 
-MeasureEncoders = Callable[[int], Mapping[str, Cost]]
-"""From a batch size to the cost of each modality's encoder."""
-
-
 @dataclass(frozen=True, eq=False)
 class Bench:
     heads: Sequence["Model"]
@@ -44,7 +45,7 @@ class Bench:
     modalities: Mapping[str, Kind]
     encoded: Encoded
     all_validation: Examples
-    measure_encoders: MeasureEncoders | None = None
+    encoder_costs: EncoderCosts = field(default_factory=dict)
 
     @property
     def models(self) -> list["Model"]:

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from trustfuse.evaluate.draws import capped_rows
+from trustfuse.core.sampling import capped_rows
 from trustfuse.evaluate.metrics import Outcomes
 
 RESAMPLES = 200

@@ -8,11 +8,11 @@ from pydantic import Field
 
 from trustfuse.core.conditions import CLEAN
 from trustfuse.core.latents import Examples
-from trustfuse.core.prediction import Prediction
+from trustfuse.core.predictions import Prediction
 from trustfuse.evaluate.bench import Bench
 from trustfuse.evaluate.findings import Findings
 from trustfuse.evaluate.metrics import entropy, separation
-from trustfuse.evaluate.swaps import SHUFFLED, SHUFFLING_RULE, paired, shuffle
+from trustfuse.evaluate.perturbations import SHUFFLED, SHUFFLING_RULE, paired, shuffle
 
 if TYPE_CHECKING:
     from trustfuse.fuse.model import Model

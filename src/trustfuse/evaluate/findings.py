@@ -12,9 +12,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from trustfuse.core.conditions import Condition
-from trustfuse.core.files import write_json, write_text
+from trustfuse.core.files import write_csv, write_json, write_text
 from trustfuse.core.rows import TEST
-from trustfuse.core.spreadsheet import write_csv
 
 FORMAT_VERSION = 1
 FINDINGS_FILE = "findings.json"

@@ -1,20 +1,68 @@
 """The scores that protocols report. Those that also choose among heads come from `fuse`.
 
 A multi-label task is scored label by label, and `UNKNOWN` targets are left out. A score that the
-targets leave undefined is NaN.
+targets leave undefined is NaN. scipy and scikit-learn are slow to import, so each loads on use.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
+from trustfuse.core import predictions
 from trustfuse.core.rows import UNKNOWN
-from trustfuse.evaluate.calibration import Reliability
 from trustfuse.fuse import metrics as selection
 
+BINS = 10
 _SMALLEST_PROBABILITY = 1e-12
+_NEIGHBOURS = 3
+
+
+def quantile_bins(values: np.ndarray, fitted_on: np.ndarray, parts: int) -> np.ndarray:
+    """Each value's bin among `parts` that split `fitted_on` evenly. Equal values share a bin."""
+    edges = np.quantile(fitted_on, np.arange(1, parts) / parts, method="inverted_cdf")
+    return np.searchsorted(edges, values)
+
+
+@dataclass(frozen=True, eq=False)
+class Reliability:
+    """Ten bins of equal mass; fewer where confidences tie."""
+
+    count: np.ndarray
+    confidence: np.ndarray
+    accuracy: np.ndarray
+
+    @classmethod
+    def of(cls, confidence: np.ndarray, correct: np.ndarray) -> Self:
+        if not len(confidence):
+            return cls(np.empty(0), np.empty(0), np.empty(0))
+        bins = quantile_bins(confidence, confidence, BINS)
+        count = np.bincount(bins)
+        used = count > 0
+        stated, observed = (np.bincount(bins, v)[used] / count[used] for v in (confidence, correct))
+        return cls(count[used], stated, observed)
+
+    @property
+    def ece(self) -> float:
+        return float(np.average(np.abs(self.confidence - self.accuracy), weights=self.count))
+
+    @property
+    def ideal_ece(self) -> float:
+        """The ECE that chance alone gives a perfectly calibrated model with these bins."""
+        gaps = map(_binomial_mean_deviation, self.count.tolist(), self.confidence.tolist())
+        return sum(gaps) / int(self.count.sum())
+
+
+def _binomial_mean_deviation(n: int, p: float) -> float:
+    """De Moivre: E|X - np| = 2 k C(n, k) p^k (1 - p)^(n - k + 1), with k = floor(np) + 1."""
+    k = math.floor(n * p) + 1
+    if p <= 0 or k > n:
+        return 0.0
+    log_choose = math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+    return 2 * k * math.exp(log_choose + k * math.log(p) + (n - k + 1) * math.log1p(-p))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +82,7 @@ class Outcomes:
 
     @cached_property
     def decisions(self) -> np.ndarray:
-        return self.probs > 0.5 if self.multilabel else self.probs.argmax(axis=1)
+        return predictions.predicted(self.probs, self.multilabel)
 
     @cached_property
     def sureness(self) -> np.ndarray:
@@ -43,16 +91,13 @@ class Outcomes:
 
     @property
     def confidence(self) -> np.ndarray:
-        """For each row, the share of its decisions that the head expects to be right."""
-        return self.sureness.mean(axis=1) if self.multilabel else self.sureness
+        return predictions.confidence(self.probs, self.multilabel)
 
     @cached_property
     def errors(self) -> np.ndarray:
-        """For each row, the share of its known targets that were missed."""
-        wrong = (self.decisions != self.targets) & self.known
-        if self.multilabel:
-            return wrong.sum(axis=1) / np.maximum(self.known.sum(axis=1), 1)
-        return wrong.astype(float)
+        """For each row, 1 if any of its known targets was missed, and else 0."""
+        wrong = predictions.wrong(self.probs, self.targets)
+        return (wrong & predictions.labelled(self.targets)).astype(float)
 
     @cached_property
     def reliability(self) -> Reliability:
@@ -85,12 +130,6 @@ class Outcomes:
             return {"rows": rows, "precision": hits / predicted, "recall": hits / rows, "f1": f1}
 
 
-def labelled_rows(targets: np.ndarray) -> np.ndarray:
-    """The positions of the rows that have a known target."""
-    known = targets != UNKNOWN
-    return np.flatnonzero(known.any(axis=1) if targets.ndim == 2 else known)
-
-
 def _brier(outcomes: Outcomes) -> float:
     """The squared error, summed over a row's classes (0 to 2), or of one label (0 to 1)."""
     probs, targets = outcomes.probs[outcomes.known], outcomes.targets[outcomes.known]
@@ -102,7 +141,7 @@ def _brier(outcomes: Outcomes) -> float:
 
 def _aurc(outcomes: Outcomes) -> float:
     """The mean, over k, of the error among the k most confident rows. Ties share their errors."""
-    rows = labelled_rows(outcomes.targets)
+    rows = np.flatnonzero(predictions.labelled(outcomes.targets))
     _, level, sizes = np.unique(-outcomes.confidence[rows], return_inverse=True, return_counts=True)
     errors = np.bincount(level, outcomes.errors[rows]) / sizes
     return float(np.mean(np.cumsum(np.repeat(errors, sizes)) / np.arange(1, len(rows) + 1)))
@@ -140,3 +179,37 @@ def _distributions(probs: np.ndarray, multilabel: bool) -> np.ndarray:
     """(rows, questions, answers): one question a row, or one with two answers for each label."""
     each = np.stack([1 - probs, probs], axis=2) if multilabel else probs[:, None]
     return np.maximum(each, _SMALLEST_PROBABILITY)
+
+
+def pearson(a: np.ndarray, b: np.ndarray) -> float:
+    return float(np.corrcoef(a, b)[0, 1]) if _both_vary(a, b) else np.nan
+
+
+def spearman(a: np.ndarray, b: np.ndarray) -> float:
+    from scipy.stats import spearmanr
+
+    return float(spearmanr(a, b).statistic) if _both_vary(a, b) else np.nan
+
+
+def kendall(a: np.ndarray, b: np.ndarray) -> float:
+    from scipy.stats import kendalltau
+
+    return float(kendalltau(a, b).statistic) if _both_vary(a, b) else np.nan
+
+
+def mutual_information(a: np.ndarray, b: np.ndarray) -> float:
+    """In nats, by the estimator of Kraskov, Stögbauer and Grassberger (2004).
+
+    It runs on ranks, which leaves the true value as it is and spares the estimator heavy tails.
+    """
+    from scipy.stats import rankdata
+    from sklearn.feature_selection import mutual_info_regression
+
+    if len(a) <= 2 * _NEIGHBOURS or not _both_vary(a, b):
+        return np.nan
+    x, y = rankdata(a)[:, None], rankdata(b)
+    return float(mutual_info_regression(x, y, n_neighbors=_NEIGHBOURS, random_state=0)[0])
+
+
+def _both_vary(a: np.ndarray, b: np.ndarray) -> bool:
+    return len(a) > 1 and bool(np.ptp(a)) and bool(np.ptp(b))

@@ -2,29 +2,23 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from pydantic import Field, PositiveInt
 
+from trustfuse.core.conditions import Needs
 from trustfuse.core.errors import UserError
-from trustfuse.core.needs import Needs
 from trustfuse.core.options import Options
 from trustfuse.core.registry import Registry
 from trustfuse.core.rows import TEST
 from trustfuse.core.samples import Kind
-
-if TYPE_CHECKING:
-    from trustfuse.evaluate.bench import Bench
-    from trustfuse.evaluate.findings import Findings
+from trustfuse.evaluate.bench import Bench
+from trustfuse.evaluate.findings import Findings
 
 PAPER_FOLDER = "paper"
 """Beside the protocols' folders; it holds the report's exports."""
 
 Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class NotApplicableError(Exception):
-    """The protocol makes no sense for this project. Its stage says why, and still succeeds."""
 
 
 class Protocol(Options):
@@ -34,8 +28,12 @@ class Protocol(Options):
         """What to encode. Clean validation rows come from the training index, so are not listed."""
         return Needs((TEST,))
 
+    def encoder_batch_sizes(self) -> tuple[int, ...]:
+        """The batch sizes at which the encoders are to be timed before this protocol runs."""
+        return ()
+
     @abstractmethod
-    def run(self, bench: "Bench", findings: "Findings") -> None:
+    def run(self, bench: Bench, findings: Findings) -> None:
         """Score the bench's models, and record the results in `findings`."""
 
 

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trustfuse.core.conditions import CLEAN, Condition
+from trustfuse.core.conditions import CLEAN, Condition, Needs
 from trustfuse.core.errors import UserError, suggestion
 from trustfuse.core.latents import Examples
-from trustfuse.core.needs import Needs
 from trustfuse.core.rows import TEST
 from trustfuse.core.samples import Kind
 from trustfuse.evaluate.bench import Bench, sample
 from trustfuse.evaluate.findings import Findings
-from trustfuse.evaluate.latent_damage import (
+from trustfuse.evaluate.metrics import Outcomes, separation
+from trustfuse.evaluate.perturbations import (
     LATENT_CORRUPTIONS,
     MASK,
     MISSING,
@@ -23,7 +23,6 @@ from trustfuse.evaluate.latent_damage import (
     latent_rule,
     modality_counts,
 )
-from trustfuse.evaluate.metrics import Outcomes, separation
 from trustfuse.evaluate.protocol import SampledProtocol
 
 if TYPE_CHECKING:

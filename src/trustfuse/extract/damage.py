@@ -12,12 +12,12 @@ from trustfuse.core.errors import UserError
 from trustfuse.core.hashing import digest_json
 from trustfuse.core.samples import Kind
 from trustfuse.data.corruption import CORRUPTIONS, Corruption
-from trustfuse.data.views import Levels
-from trustfuse.extract.choice import code_version, require_modality
+from trustfuse.data.views import BytePixels
+from trustfuse.extract.selection import code_version, require_modality
 
 
 @dataclass(frozen=True)
-class Damage:
+class SeededCorruption:
     corruption: Corruption = field(compare=False)
     name: str
     version: int | str
@@ -57,5 +57,5 @@ class Damage:
     def apply(self, view: Any, digest: bytes, part: int) -> Any:
         """`part` counts the sources of one input."""
         seed = digest_json([digest.decode(), part, self.name, self.severity, self.seed])
-        view = view.pixels() if isinstance(view, Levels) else view
+        view = view.pixels() if isinstance(view, BytePixels) else view
         return self.corruption.apply(view, self.severity, np.random.default_rng(int(seed, 16)))

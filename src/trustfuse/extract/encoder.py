@@ -12,7 +12,7 @@ from trustfuse.core.registry import Registry
 from trustfuse.core.samples import Kind, Source
 
 if TYPE_CHECKING:
-    from trustfuse.extract.devices import Device
+    from trustfuse.extract.runtime.devices import Device
 
 
 class Network(ABC):

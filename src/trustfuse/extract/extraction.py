@@ -1,6 +1,7 @@
-"""One run of `extract`: encode what no pack holds, seal it into the pool, write the indexes."""
+"""One run of `extract`, or its dry run: encode what no pack holds, and write the indexes."""
 
 import json
+import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -10,24 +11,25 @@ import numpy as np
 
 from trustfuse.core.errors import UserError
 from trustfuse.core.files import write_json
+from trustfuse.core.progress import progress_bar
 from trustfuse.core.samples import Input, Samples
 from trustfuse.data.digests import Digester
-from trustfuse.extract import cluster
-from trustfuse.extract.locating import FAILED_BEFORE, Located, locate
-from trustfuse.extract.plan import Plan, Want
-from trustfuse.extract.progress import progress_bar
-from trustfuse.extract.tasks import Item, Outcome
-from trustfuse.extract.worker import Worker
-from trustfuse.store import tracking
-from trustfuse.store.adoption import adopt_strays, exchange_with_origin
-from trustfuse.store.catalogue import Catalogue
+from trustfuse.extract.plan import FAILED_BEFORE, FeatureRequest, Located, Plan, locate
+from trustfuse.extract.runtime import cluster
+from trustfuse.extract.runtime.batches import Item, Outcome
+from trustfuse.extract.runtime.worker import Worker
+from trustfuse.store.dvc import tracking
+from trustfuse.store.dvc.adoption import adopt_strays, exchange_with_origin
 from trustfuse.store.index import index_files
-from trustfuse.store.pool import Pool, held
-from trustfuse.store.staging import StagingWriter, seal, staged_packs
-from trustfuse.store.writing import Part
+from trustfuse.store.packs.catalogue import Catalogue
+from trustfuse.store.packs.pool import Pool, held
+from trustfuse.store.packs.staging import StagingWriter, seal, staged_packs
+from trustfuse.store.packs.writing import Part
 
 Failures = dict[tuple[str, bytes], str]
 """The reason, by modality and digest."""
+_FIRST_SAMPLE = 4
+_ENOUGH_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Shard:
 
 
 @dataclass
-class Tally:
+class ExtractionCounts:
     """Each distinct input counts once for each variant of it."""
 
     encoded: int = 0
@@ -65,7 +67,7 @@ class Extraction:
         self.pool = Pool(self.project)
         self._failures_file = self.project.indexes / "unreadable.json"
 
-    def run(self) -> Tally:
+    def run(self) -> ExtractionCounts:
         with held(self.pool.lock_file):
             tracking.drop_unwritten_pointers(self.project)
             exchange_with_origin(self.project)
@@ -84,7 +86,7 @@ class Extraction:
             write_json(self._failures_file, failed)
         return tally
 
-    def run_shard(self, shard: Shard) -> Tally:
+    def run_shard(self, shard: Shard) -> ExtractionCounts:
         """Stage one share of what is missing. A plain run gathers the shares."""
         name = f"shard-{shard.number}-of-{shard.count}"
         with held(self.project.local / f"{name}.lock"):
@@ -92,7 +94,7 @@ class Extraction:
                 missing = self.missing()
             return self._encode(missing, self.project.staging / f".{name}", shard)
 
-    def missing(self) -> dict[Want, np.ndarray]:
+    def missing(self) -> dict[FeatureRequest, np.ndarray]:
         self.pool.fetch()
         packs = [*self.pool.catalogue().packs, *staged_packs(self.pool)]
         missing = self.plan.missing(Catalogue(packs))
@@ -100,7 +102,7 @@ class Extraction:
             self.pool.require_every_pack()
         return missing
 
-    def locate(self, missing: dict[Want, np.ndarray]) -> Located:
+    def locate(self, missing: dict[FeatureRequest, np.ndarray]) -> Located:
         raw: dict[str, list[Input]] = {}
         try:
             raw = self._raw_inputs({want.modality for want in missing}) if missing else {}
@@ -121,10 +123,10 @@ class Extraction:
         return Worker(choice, folder, self.plan.exact, self.digester)
 
     def _encode(
-        self, missing: dict[Want, np.ndarray], scratch: Path, shard: Shard | None = None
-    ) -> Tally:
+        self, missing: dict[FeatureRequest, np.ndarray], scratch: Path, shard: Shard | None = None
+    ) -> ExtractionCounts:
         wanted = sum(len(want.inputs) for want in self.plan.wants)
-        tally = Tally(reused=wanted - sum(map(len, missing.values())))
+        tally = ExtractionCounts(reused=wanted - sum(map(len, missing.values())))
         if shard:
             missing = {want: shard.select(digests) for want, digests in missing.items()}
         located = self.locate(missing)
@@ -140,7 +142,7 @@ class Extraction:
         return tally
 
     def _encode_modality(
-        self, modality: str, items: Sequence[Item], writer: StagingWriter, tally: Tally
+        self, modality: str, items: Sequence[Item], writer: StagingWriter, tally: ExtractionCounts
     ) -> None:
         recipes = {
             want.damage: want.recipe for want in self.plan.wants if want.modality == modality
@@ -179,6 +181,44 @@ class Extraction:
             else set()
         )
 
-    def _all_failed_before(self, missing: dict[Want, np.ndarray]) -> bool:
+    def _all_failed_before(self, missing: dict[FeatureRequest, np.ndarray]) -> bool:
         failed = self._failed_before()
         return all(failed.issuperset(digests.tolist()) for digests in missing.values())
+
+
+@dataclass(frozen=True)
+class Estimate:
+    missing: dict[str, tuple[int, int]]
+    """For each variant, how many inputs are missing and how many are needed."""
+    seconds: float
+    disk_bytes: int
+    """For the new packs and DVC's copy of them."""
+
+
+def estimate(extraction: Extraction) -> Estimate:
+    with held(extraction.pool.lock_file):
+        missing = extraction.missing()
+    seconds, pack_bytes = 0.0, 0
+    for modality, items in extraction.locate(missing).items.items():
+        start = time.perf_counter()
+        worker = extraction.worker(modality)
+        seconds += time.perf_counter() - start
+        per_view, width = _time_a_sample(worker, items)
+        seconds += per_view * sum(item.cost for item in items)
+        pack_bytes += 4 * width * sum(len(item.variants) for item in items)
+    counts = {str(w): (len(missing.get(w, ())), len(w.inputs)) for w in extraction.plan.wants}
+    return Estimate(counts, seconds, 2 * pack_bytes)
+
+
+def _time_a_sample(worker: Worker, items: list[Item]) -> tuple[float, int]:
+    """Seconds a view and the latents' width. The sample grows until it takes long enough."""
+    size = _FIRST_SAMPLE
+    while True:
+        sample = items[:: max(1, len(items) // size)][:size]
+        start = time.perf_counter()
+        outcomes = list(worker.run_all(sample))
+        elapsed = time.perf_counter() - start
+        if size >= len(items) or (elapsed >= _ENOUGH_SECONDS and size > _FIRST_SAMPLE):
+            widths = [values.shape[1] for o in outcomes for _, values in o.rows.values()]
+            return elapsed / sum(item.cost for item in sample), max(widths, default=0)
+        size *= 4

@@ -1,32 +1,37 @@
-"""Which vectors each index needs, and which of them no pack holds yet."""
+"""Which vectors each index needs, which of them no pack holds, and their raw inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from trustfuse.core.conditions import Condition
+from trustfuse.core.conditions import Condition, Needs
 from trustfuse.core.errors import UserError
-from trustfuse.core.needs import Needs
 from trustfuse.core.project import TRAINING_INDEX, Project
 from trustfuse.core.rows import ABSENT, CALIBRATION, DIGEST, FITTING_SPLITS, Rows
-from trustfuse.extract.choice import Choice
-from trustfuse.extract.damage import Damage
-from trustfuse.extract.engine import require_one_width
-from trustfuse.extract.settings import ExtractSettings
-from trustfuse.store.catalogue import Catalogue
+from trustfuse.core.samples import Input
+from trustfuse.data.digests import Digester
+from trustfuse.extract.damage import SeededCorruption
+from trustfuse.extract.runtime.batches import Item
+from trustfuse.extract.runtime.engine import require_one_width
+from trustfuse.extract.selection import EncoderSpec, ExtractSettings
 from trustfuse.store.index import Index, Variant
-from trustfuse.store.recipe import NO_ROW, Recipe
+from trustfuse.store.packs.catalogue import Catalogue
+from trustfuse.store.packs.pack import NO_ROW, Recipe
+
+FAILED_BEFORE = "it could not be read before"
+
+_Variants = tuple[SeededCorruption | None, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Want:
+class FeatureRequest:
     """The distinct inputs of one modality that some index needs in one variant."""
 
     modality: str
     condition: Condition | None
-    damage: Damage | None
+    damage: SeededCorruption | None
     recipe: Recipe
     inputs: np.ndarray
 
@@ -70,7 +75,7 @@ class Plan:
         project: Project,
         settings: ExtractSettings,
         rows: Rows,
-        choices: Mapping[str, Choice],
+        choices: Mapping[str, EncoderSpec],
         protocols: Mapping[str, Needs],
     ) -> None:
         self.project, self.rows, self.choices = project, rows, choices
@@ -85,23 +90,23 @@ class Plan:
         for index in self._indexes.values():
             for variant, digests in index.inputs().items():
                 needed.setdefault(variant, {})[digests.tobytes()] = digests
-        self._wants: dict[tuple[str, Condition | None], Want] = {}
+        self._wants: dict[tuple[str, Condition | None], FeatureRequest] = {}
         for (modality, condition), lists in needed.items():
             damage, seed = None, settings.corruption_seed
             if condition:
-                damage = Damage.of(condition, rows.modalities, seed, project.root)
+                damage = SeededCorruption.of(condition, rows.modalities, seed, project.root)
             recipe = Recipe(choices[modality].identity, damage.identity if damage else None)
             inputs = np.unique(np.concatenate(list(lists.values())))
-            want = Want(modality, condition, damage, recipe, inputs[inputs != ABSENT])
+            want = FeatureRequest(modality, condition, damage, recipe, inputs[inputs != ABSENT])
             self._wants[modality, condition] = want
 
     @property
-    def wants(self) -> list[Want]:
+    def wants(self) -> list[FeatureRequest]:
         return list(self._wants.values())
 
-    def missing(self, catalogue: Catalogue) -> dict[Want, np.ndarray]:
+    def missing(self, catalogue: Catalogue) -> dict[FeatureRequest, np.ndarray]:
         """The digests still to encode. One that two modalities share counts for the first."""
-        missing: dict[Want, np.ndarray] = {}
+        missing: dict[FeatureRequest, np.ndarray] = {}
         for want in self.wants:
             digests = want.inputs[
                 catalogue.choose(want.recipe.key, want.inputs, self.exact) == NO_ROW
@@ -127,7 +132,7 @@ class Plan:
             indexes[name] = Index(self.project, index.rows, checks, index.sampled, encoders)
         return indexes
 
-    def _width(self, want: Want, catalogue: Catalogue) -> int:
+    def _width(self, want: FeatureRequest, catalogue: Catalogue) -> int:
         # Ready-made features of any width share a recipe, so only the rows in use are asked.
         widths = catalogue.widths(want.recipe.key, want.inputs)
         if not widths:
@@ -137,3 +142,46 @@ class Plan:
             )
         require_one_width(widths, self.choices[want.modality])
         return widths.pop()
+
+
+@dataclass(frozen=True)
+class Located:
+    items: dict[str, list[Item]]
+    """By modality, in the table's order."""
+    unreadable: dict[tuple[str, bytes], str]
+    """By modality and digest: inputs that failed before and are not here to be tried again."""
+
+
+def locate(
+    missing: Mapping[FeatureRequest, np.ndarray],
+    raw: Mapping[str, Sequence[Input]],
+    digester: Digester,
+    failed_before: Set[bytes],
+) -> Located:
+    """`raw` holds every row's input, for the modalities whose data is here."""
+    located = Located({}, {})
+    for modality in dict.fromkeys(want.modality for want in missing):
+        by_digest, inputs = _variants(missing, modality), raw.get(modality, ())
+        found = zip(map(bytes, digester.inputs(inputs).values), inputs, strict=True)
+        if items := [Item(d, parts, by_digest.pop(d)) for d, parts in found if d in by_digest]:
+            located.items[modality] = items
+        if lost := by_digest.keys() - failed_before:
+            raise UserError(
+                f"{len(lost)} inputs of '{modality}' are not in the feature cache, and their raw "
+                "data is not here or has changed since `prepare`. Run `dvc repro` where the data "
+                "is, then `dvc push`."
+            )
+        located.unreadable.update({(modality, d): FAILED_BEFORE for d in by_digest})
+    return located
+
+
+def _variants(
+    missing: Mapping[FeatureRequest, np.ndarray], modality: str
+) -> dict[bytes, _Variants]:
+    by_digest: dict[bytes, _Variants] = {}
+    distinct: dict[_Variants, _Variants] = {}  # A million inputs share a handful.
+    for want, digests in missing.items():
+        for digest in digests.tolist() if want.modality == modality else ():
+            variants = (*by_digest.get(digest, ()), want.damage)
+            by_digest[digest] = distinct.setdefault(variants, variants)
+    return by_digest

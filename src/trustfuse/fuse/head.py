@@ -2,36 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
-from pydantic import ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from trustfuse.core.options import Options
-from trustfuse.fuse.adam import Adam
 from trustfuse.fuse.batch import Batch, Output, Shape
 from trustfuse.fuse.scaling import Scaling
-from trustfuse.fuse.trainer import Trainer
+from trustfuse.fuse.training.trainer import Adam, DescentOptions, Trainer
 
 
 class SearchSpace(dict[str, Sequence[Any]]):
     """Values to try for each option, the safest first: it stands unless clearly beaten."""
 
 
-class HeadOptions(Options):
-    model_config = ConfigDict(allow_inf_nan=False)
+class HeadOptions(DescentOptions):
+    """Subclass this to add a head's own options to those of gradient descent."""
 
-    learning_rate: PositiveFloat = 1e-2
-    weight_decay: NonNegativeFloat = 1e-3
-    """An L2 penalty on weight matrices."""
-    schedule: Literal["constant", "cosine"] = "constant"
-    """Of the learning rate, over `epochs`."""
-    epochs: PositiveInt = 100
-    """At most."""
-    patience: PositiveInt = 8
-    """Epochs without a better validation score before training stops."""
-    batch_size: PositiveInt | None = None
-    """By default a twelfth of the training rows, from 16 to 1,024."""
     scaling: Scaling = "standard"
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from trustfuse.fuse.batch import Shape
 
 
-class Classifier(nn.Linear):
+class LinearClassifier(nn.Linear):
     """(..., width) to logits (..., questions, answers)."""
 
     def __init__(self, width: int, shape: Shape) -> None:
@@ -31,7 +31,7 @@ def start_at_base_rates(head: nn.Module, targets: Tensor) -> None:
     """
     logs = torch.stack([(targets == answer).sum(dim=0) + 0.5 for answer in (0, 1)], dim=1).log()
     for layer in head.modules():
-        if isinstance(layer, Classifier):
+        if isinstance(layer, LinearClassifier):
             layer.bias.copy_((logs - logs.mean(dim=1, keepdim=True)).flatten())
 
 
@@ -44,7 +44,7 @@ class PerModality(nn.ModuleList):
 
 def classifiers(shape: Shape) -> PerModality:
     """Features to logits (rows, modalities, questions, answers), by one linear layer each."""
-    return PerModality(Classifier(width, shape) for width in shape.widths)
+    return PerModality(LinearClassifier(width, shape) for width in shape.widths)
 
 
 def projections(shape: Shape, width: int) -> PerModality:

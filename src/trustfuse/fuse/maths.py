@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from trustfuse.core.rows import UNKNOWN
+from trustfuse.fuse.batch import Batch
 
 TINY = 1e-12
 
@@ -80,3 +81,23 @@ def symmetric_kl(probs: Tensor, present: Tensor) -> Tensor:
     logs = probs.clamp(min=TINY).log()
     own = weighted(blend(probs * logs, present), present.sum(dim=1))
     return (own - blend(probs, present) * blend(logs, present)).sum(dim=-1).clamp(min=0)
+
+
+def with_joint(present: Tensor) -> Tensor:
+    """(rows, modalities + 1): the joint view comes last, and is there if any modality is."""
+    return torch.cat([present, present.any(dim=1, keepdim=True)], dim=1)
+
+
+def at_truth(values: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """The true answers' mean of (rows, modalities, questions, answers), and where there is one.
+
+    Both are (rows, modalities). There is none if the modality is absent or no target is known.
+    """
+    known = (batch.targets != UNKNOWN)[:, None]
+    means = (of_truth(values, batch.targets) * known).sum(dim=-1) / known.sum(dim=-1).clamp(min=1)
+    return means, batch.present & known.any(dim=-1)
+
+
+def masked_mean(values: Tensor, counted: Tensor) -> Tensor:
+    """The mean over the `counted` entries of the last dimension, summed over the others."""
+    return ((values * counted).sum(dim=-1) / counted.sum(dim=-1).clamp(min=1)).sum()

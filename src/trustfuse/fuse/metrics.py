@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from trustfuse.core.predictions import predicted
 from trustfuse.core.rows import UNKNOWN
 
 _SMALLEST_PROBABILITY = 1e-12
@@ -16,12 +17,12 @@ _SMALLEST_PROBABILITY = 1e-12
 
 def accuracy(probs: np.ndarray, targets: np.ndarray) -> float:
     """The share of rows that are right or, for a multi-label task, of single labels."""
-    return _mean((_decisions(probs, targets) == targets)[targets != UNKNOWN])
+    return _mean((predicted(probs, targets.ndim == 2) == targets)[targets != UNKNOWN])
 
 
 def macro_f1(probs: np.ndarray, targets: np.ndarray) -> float:
     """The mean F1 of the classes that are true or predicted at least once."""
-    decisions, known = _decisions(probs, targets), targets != UNKNOWN
+    decisions, known = predicted(probs, targets.ndim == 2), targets != UNKNOWN
     if targets.ndim == 1:
         said, truth, classes = decisions[known], targets[known], probs.shape[1]
         hits = np.bincount(truth[said == truth], minlength=classes)
@@ -73,10 +74,6 @@ METRICS: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
 
 def _mean(values: np.ndarray | Sequence[float]) -> float:
     return float(np.mean(values, dtype=np.float64)) if len(values) else np.nan
-
-
-def _decisions(probs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    return probs.argmax(1) if targets.ndim == 1 else probs > 0.5
 
 
 def _curves(probs: np.ndarray, targets: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -10,12 +10,11 @@ from torch import Tensor
 
 from trustfuse.core.errors import UserError
 from trustfuse.core.latents import Latents
-from trustfuse.core.prediction import Prediction
-from trustfuse.core.products import fast_products
+from trustfuse.core.predictions import Prediction, RowDecisions
 from trustfuse.core.rows import Task
+from trustfuse.core.torch_settings import fast_products
 from trustfuse.fuse.batch import Batch
 from trustfuse.fuse.decisions.layer import DecisionLayer
-from trustfuse.fuse.decisions.verdicts import Verdicts
 from trustfuse.fuse.head import Head
 from trustfuse.fuse.maths import entropy
 from trustfuse.fuse.scaling import Scaler, blocks
@@ -61,7 +60,7 @@ class Model:
         trust.update(zip(self.widths, main["trust"].T, strict=True))
         return Prediction(main["probs"], main["risk"], main["mismatch"], trust, details)
 
-    def decide(self, latents: Latents) -> Verdicts:
+    def decide(self, latents: Latents) -> RowDecisions:
         """The prediction, with label sets, flags and the decision to accept or to review."""
         return self.decisions.decide(self.predict, latents)
 

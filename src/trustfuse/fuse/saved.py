@@ -5,20 +5,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from trustfuse.core.errors import UserError
 from trustfuse.core.files import replacing, write_json
 from trustfuse.core.hashing import digest_bytes, digest_json
 from trustfuse.core.rows import Task
 from trustfuse.fuse.batch import Shape
-from trustfuse.fuse.decisions.atypicality import Atypicality
 from trustfuse.fuse.decisions.layer import Calibration, DecisionLayer
-from trustfuse.fuse.method import HEADS
+from trustfuse.fuse.decisions.ood import OodScorer
+from trustfuse.fuse.heads.registry import HEADS
 from trustfuse.fuse.model import Model
 from trustfuse.fuse.scaling import Scaler
-from trustfuse.fuse.states import fill, to_bytes
 
 FORMAT = 1
 MANIFEST = "models.json"
@@ -99,7 +99,7 @@ def _untrained(entry: Mapping[str, Any], task: Task) -> Model:
     shape = Shape(task, tuple(widths), tuple(widths.values()))
     head_type = HEADS.load(record["head"])
     head = head_type(shape, head_type.Options.model_validate(record["options"]))
-    decisions = DecisionLayer(Atypicality(shape), Calibration.model_validate(entry["decisions"]))
+    decisions = DecisionLayer(OodScorer(shape), Calibration.model_validate(entry["decisions"]))
     return Model(entry["name"], entry["seed"], head.eval(), Scaler(shape), record, decisions)
 
 
@@ -128,3 +128,22 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             "Use the version that wrote it, or train the method again."
         )
     return manifest
+
+
+def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
+    # Copied, because safetensors refuses views and shared memory.
+    layout = torch.contiguous_format
+    return safetensors.torch.save(
+        {name: value.detach().clone(memory_format=layout) for name, value in tensors.items()}
+    )
+
+
+def fill(module: nn.Module, stored: bytes, aliases: Mapping[str, str] | None = None) -> None:
+    """`aliases` maps the names that were left out to those that hold their values."""
+    tensors = safetensors.torch.load(stored)
+    tensors |= {name: tensors[first] for name, first in (aliases or {}).items()}
+    # A buffer's size may depend on the training data.
+    for name, buffer in module.named_buffers():
+        if name in tensors:
+            buffer.resize_(tensors[name].shape)
+    module.load_state_dict(tensors)

@@ -15,10 +15,9 @@ from trustfuse.core.errors import UserError
 from trustfuse.core.latents import DamagedCopies, Examples, Latents, TrainingData
 from trustfuse.core.project import Project
 from trustfuse.core.rows import CALIBRATION, TRAIN, VALIDATION, Rows
-from trustfuse.store.catalogue import Catalogue, StoredMatrix
-from trustfuse.store.pack import REPAIR
-from trustfuse.store.pool import Pool
-from trustfuse.store.recipe import NO_ROW
+from trustfuse.store.packs.catalogue import Catalogue, StoredMatrix
+from trustfuse.store.packs.pack import NO_ROW, REPAIR
+from trustfuse.store.packs.pool import Pool
 from trustfuse.store.rows_file import RowsFile
 
 

@@ -14,7 +14,7 @@ import xxhash
 from trustfuse.core.errors import UserError
 from trustfuse.core.files import replacing
 from trustfuse.core.rows import DIGEST, Rows, Task
-from trustfuse.store.pack import REPAIR
+from trustfuse.store.packs.pack import REPAIR
 
 FORMAT = 1
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from trustfuse.core.errors import UserError
 from trustfuse.core.samples import Kind, Sample, Samples, Source
 from trustfuse.data.dataset import Dataset
-from trustfuse.data.files import text_input
+from trustfuse.data.sources import text_input
 
 # The joiner, the emoji selector, the two gender signs and "facing right".
 _MODIFIERS = {"200d", "fe0f", "2640", "2642", "27a1"}

@@ -5,10 +5,8 @@ from pathlib import Path, PurePosixPath
 
 from trustfuse.core.rows import TEST, TRAIN
 from trustfuse.core.samples import Input, Sample, Samples, Source
-from trustfuse.data.datasets._layout import TRAIN_DEV_TEST, Layout
-from trustfuse.data.datasets._listings import captioned_images, headless_rows
-from trustfuse.data.files import find, text_file_input, text_input
-from trustfuse.data.sources import resolve
+from trustfuse.data.datasets._layout import TRAIN_DEV_TEST, Layout, captioned_images, headless_rows
+from trustfuse.data.sources import find, resolve, text_file_input, text_input
 
 Dish = tuple[dict[str, Input], str, str]
 """Inputs, class and split."""

@@ -5,10 +5,8 @@ from typing import Literal
 
 from trustfuse.core.rows import TEST
 from trustfuse.core.samples import Sample, Samples
-from trustfuse.data.datasets._layout import TRAIN_DEV_TEST, Layout
-from trustfuse.data.datasets._listings import captioned_images
-from trustfuse.data.files import exists
-from trustfuse.data.sources import resolve
+from trustfuse.data.datasets._layout import TRAIN_DEV_TEST, Layout, captioned_images
+from trustfuse.data.sources import exists, resolve
 
 _CLASSES = {"0": ("benign",), "1": ("hateful",), "": None}
 

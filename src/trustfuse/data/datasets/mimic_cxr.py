@@ -9,8 +9,7 @@ from trustfuse.core.errors import UserError
 from trustfuse.core.samples import Input, Sample, Samples, Source
 from trustfuse.data.dataset import Defaults, Texts
 from trustfuse.data.datasets._layout import IMAGE_AND_TEXT, Layout
-from trustfuse.data.files import find, text_file_input, text_input
-from trustfuse.data.sources import resolve
+from trustfuse.data.sources import find, resolve, text_file_input, text_input
 from trustfuse.data.tables.cells import name_of
 from trustfuse.data.tables.formats import read_table
 from trustfuse.data.tables.identity import splits_in

@@ -8,11 +8,15 @@ from trustfuse.core.errors import UserError
 from trustfuse.core.rows import TEST, TRAIN, VALIDATION
 from trustfuse.core.samples import Kind, Sample, Samples, Source
 from trustfuse.data.dataset import Defaults
-from trustfuse.data.datasets._array_files import open_hdf5
-from trustfuse.data.datasets._layout import IMAGE_AND_TEXT, TRAIN_DEV_TEST, Layout
-from trustfuse.data.datasets._listings import captioned_images, json_object
-from trustfuse.data.files import text_input
-from trustfuse.data.sources import resolve
+from trustfuse.data.datasets._layout import (
+    IMAGE_AND_TEXT,
+    TRAIN_DEV_TEST,
+    Layout,
+    captioned_images,
+    json_object,
+    open_hdf5,
+)
+from trustfuse.data.sources import resolve, text_input
 from trustfuse.data.tables.cells import text_of
 from trustfuse.data.tables.inputs import array_input
 

@@ -10,12 +10,11 @@ import numpy as np
 from trustfuse.core.errors import UserError
 from trustfuse.core.rows import TEST, TRAIN
 from trustfuse.core.samples import Kind, Sample, Samples
+from trustfuse.core.wording import some
 from trustfuse.data.dataset import Defaults
-from trustfuse.data.datasets._array_files import load_mat
-from trustfuse.data.datasets._layout import Layout
+from trustfuse.data.datasets._layout import Layout, load_mat
 from trustfuse.data.tables.cells import name_of
 from trustfuse.data.tables.inputs import array_input
-from trustfuse.data.wording import some
 
 _LABEL_NAMES = ("y", "gt", "gnd", "truth", "label", "labels")
 

@@ -8,8 +8,7 @@ from typing import Literal
 from trustfuse.core.errors import UserError
 from trustfuse.core.samples import Sample, Samples, Source
 from trustfuse.data.datasets._layout import TRAIN_DEV_TEST, Layout
-from trustfuse.data.files import exists, read_bytes, text_file_input
-from trustfuse.data.sources import resolve
+from trustfuse.data.sources import exists, read_bytes, resolve, text_file_input
 
 CONFLICTING = "conflicting"
 """The held-out split of pairs whose halves are positive and negative. Each has its text's label."""

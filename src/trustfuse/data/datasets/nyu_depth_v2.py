@@ -9,10 +9,8 @@ import numpy as np
 from trustfuse.core.rows import TEST, TRAIN, VALIDATION
 from trustfuse.core.samples import Sample, Samples, Source
 from trustfuse.data.dataset import Defaults, Texts
-from trustfuse.data.datasets._array_files import expecting, load_mat, open_hdf5
-from trustfuse.data.datasets._layout import RESNET, Layout
-from trustfuse.data.files import find
-from trustfuse.data.sources import resolve
+from trustfuse.data.datasets._layout import RESNET, Layout, expecting, load_mat, open_hdf5
+from trustfuse.data.sources import find, resolve
 
 _OFFICIAL = "nyu_depth_v2_labeled.mat"
 _HALVES = {"image": {"crop": (0.0, 0.0, 0.5, 1.0)}, "depth": {"crop": (0.5, 0.0, 1.0, 1.0)}}

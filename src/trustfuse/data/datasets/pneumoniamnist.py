@@ -9,9 +9,8 @@ import numpy as np
 from trustfuse.core.rows import TEST, TRAIN, VALIDATION
 from trustfuse.core.samples import Sample, Samples, Source
 from trustfuse.data.dataset import Defaults
-from trustfuse.data.datasets._array_files import expecting
-from trustfuse.data.datasets._layout import RESNET, Layout
-from trustfuse.data.files import read_bytes
+from trustfuse.data.datasets._layout import RESNET, Layout, expecting
+from trustfuse.data.sources import read_bytes
 
 _CLASSES = ("normal", "pneumonia")
 _NOTE = (

@@ -10,8 +10,10 @@ from pydantic import Field, model_validator
 
 from trustfuse.core.errors import UserError
 from trustfuse.core.samples import Input, Kind, Sample, Samples
+from trustfuse.core.wording import rows_named
 from trustfuse.data.dataset import Dataset, Defaults, Text, Texts
 from trustfuse.data.loading import selected
+from trustfuse.data.schema import InputSchema
 from trustfuse.data.sources import resolve
 from trustfuse.data.tables import identity
 from trustfuse.data.tables.cells import each, folded, key_of, name_of, text_of
@@ -20,17 +22,15 @@ from trustfuse.data.tables.inputs import column_inputs, file_inputs, numeric_inp
 from trustfuse.data.tables.label_columns import Labels, flags_in, labels_in
 from trustfuse.data.tables.numbers import decimal_marks
 from trustfuse.data.tables.paths import folder_of
-from trustfuse.data.tables.roles import Role
 from trustfuse.data.tables.table import Table
 from trustfuse.data.tables.times import times_in
-from trustfuse.data.wording import rows_named
 
 
 class TableDataset(Dataset):
     table: Text
     label: Texts = Field(min_length=1)
     """One column of names, or one column of 0 and 1 for each label."""
-    inputs: dict[Text, Role] = Field(min_length=1)
+    inputs: dict[Text, InputSchema] = Field(min_length=1)
     id: Text | None = None
     group: Text | None = None
     split: Text | None = None
@@ -136,7 +136,7 @@ class TableDataset(Dataset):
         rest = (splits or repeat(None), times or repeat(None), labels.unknown or repeat(()))
         return list(map(Sample, ids, by_row, labels.of_rows, groups, *rest))
 
-    def inputs_in(self, table: Table, name: str, role: Role, folder: str) -> list[Input]:
+    def inputs_in(self, table: Table, name: str, role: InputSchema, folder: str) -> list[Input]:
         if role.kind != "numeric":
             return column_inputs(table, name, role, folder)
         decimal = cache(lambda: self.decimal or self.proven_decimal(table))

@@ -8,10 +8,8 @@ from trustfuse.core.errors import UserError
 from trustfuse.core.rows import TEST, TRAIN
 from trustfuse.core.samples import Input, Sample, Samples, Source
 from trustfuse.data.dataset import Defaults
-from trustfuse.data.datasets._layout import RESNET, Layout
-from trustfuse.data.datasets._listings import headless_rows
-from trustfuse.data.files import find
-from trustfuse.data.sources import resolve
+from trustfuse.data.datasets._layout import RESNET, Layout, headless_rows
+from trustfuse.data.sources import find, resolve
 
 _CLIP = re.compile(r"(?:.*/)?(.+)_(\d+)\.(?:(mp4|mkv|webm)|wav|flac)")
 

@@ -12,8 +12,7 @@ import numpy as np
 
 from trustfuse.core.errors import UnreadableInputError, suggestion
 from trustfuse.core.samples import Source
-from trustfuse.data.media.failures import decoding
-from trustfuse.data.media.limits import MAX_UNPACKED_BYTES
+from trustfuse.data.media.decoding import MAX_UNPACKED_BYTES, decoding
 from trustfuse.data.sources import is_url, open_source
 
 _SIGNATURES = {

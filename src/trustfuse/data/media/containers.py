@@ -10,7 +10,7 @@ import numpy as np
 
 from trustfuse.core.errors import UnreadableInputError
 from trustfuse.core.samples import Source
-from trustfuse.data.media.failures import decoding
+from trustfuse.data.media.decoding import decoding
 from trustfuse.data.sources import open_source
 
 # A playlist names other files and URLs, which FFmpeg would otherwise go and read.

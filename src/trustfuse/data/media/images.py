@@ -8,17 +8,13 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from trustfuse.core import process
 from trustfuse.core.errors import UnreadableInputError
 from trustfuse.core.samples import Source
 from trustfuse.data.media.arrays import array_format, read_array
-from trustfuse.data.media.failures import decoding
-from trustfuse.data.media.levels import ValueRange, to_bytes
-from trustfuse.data.media.limits import MAX_ASPECT, MAX_PIXELS
+from trustfuse.data.media.bit_depth import ValueRange, to_bytes
+from trustfuse.data.media.decoding import MAX_ASPECT, MAX_PIXELS, decoding
 from trustfuse.data.sources import open_source
-
-# Pillow's own limit, which guards every frame and tile, is below a large phone photo.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
 def read_image(
@@ -70,6 +66,9 @@ def _from_file(
     with open_source(source) as stream:
         if array_format(stream):
             return None
+        if process.is_ours():
+            # Pillow's own limit, which guards every frame and tile, is below a large phone photo.
+            Image.MAX_IMAGE_PIXELS = MAX_PIXELS
         try:
             image: Image.Image = Image.open(stream)
         except UnidentifiedImageError:

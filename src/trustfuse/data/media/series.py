@@ -10,8 +10,12 @@ import numpy as np
 from trustfuse.core.errors import UnreadableInputError, suggestion
 from trustfuse.core.samples import Source
 from trustfuse.data.media.arrays import as_float32, holds_array, read_array
-from trustfuse.data.media.failures import decoding
-from trustfuse.data.media.limits import MAX_CHANNELS, MAX_SERIES_BYTES, MAX_SERIES_VALUES
+from trustfuse.data.media.decoding import (
+    MAX_CHANNELS,
+    MAX_SERIES_BYTES,
+    MAX_SERIES_VALUES,
+    decoding,
+)
 from trustfuse.data.sources import open_source
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan", re.IGNORECASE)

@@ -17,7 +17,7 @@ from trustfuse.data.media.containers import (
     seconds,
     stated_duration,
 )
-from trustfuse.data.media.limits import MAX_SOUND_SECONDS
+from trustfuse.data.media.decoding import MAX_SOUND_SECONDS
 from trustfuse.data.views import Sound
 
 # Lossy decoders need the packets before a time to give the right samples at it.

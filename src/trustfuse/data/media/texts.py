@@ -2,8 +2,7 @@
 
 from trustfuse.core.errors import UnreadableInputError
 from trustfuse.core.samples import Source
-from trustfuse.data.media.failures import decoding
-from trustfuse.data.media.limits import MAX_CHARACTERS
+from trustfuse.data.media.decoding import MAX_CHARACTERS, decoding
 from trustfuse.data.sources import open_source
 
 _TOO_LONG = f"the text is longer than the limit of {MAX_CHARACTERS:,} characters"

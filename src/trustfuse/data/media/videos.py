@@ -9,6 +9,7 @@ from PIL import Image
 
 from trustfuse.core.errors import UnreadableInputError
 from trustfuse.core.samples import Source
+from trustfuse.data.media.bit_depth import ValueRange
 from trustfuse.data.media.containers import (
     check_duration,
     frame_values,
@@ -17,9 +18,8 @@ from trustfuse.data.media.containers import (
     seconds,
     stated_duration,
 )
+from trustfuse.data.media.decoding import MAX_VIDEO_SECONDS
 from trustfuse.data.media.images import check_size, image_from_array
-from trustfuse.data.media.levels import ValueRange
-from trustfuse.data.media.limits import MAX_VIDEO_SECONDS
 
 # Key frames are rarely further apart. Over a shorter gap a seek could land behind the decoder.
 _SEEK_GAP_SECONDS = 10.0

@@ -9,12 +9,12 @@ import numpy as np
 from trustfuse.core.hashing import digest_json
 from trustfuse.core.rows import CALIBRATION, TRAIN, UNLABELLED, VALIDATION
 from trustfuse.core.samples import Sample
+from trustfuse.core.wording import rows_named
 from trustfuse.data.dataset import Dataset, Splitting
 from trustfuse.data.labels import members
 from trustfuse.data.splits import drawing
-from trustfuse.data.splits.memory import SPLITS, Remembered, SplitMemory
-from trustfuse.data.splits.ties import OPEN, Ties
-from trustfuse.data.wording import rows_named
+from trustfuse.data.splits.history import SPLITS, PastSplits, SplitHistory
+from trustfuse.data.splits.links import OPEN, RowLinks
 
 BRIDGING = ""
 """In place of a split, for a row that is tied to rows in two of them."""
@@ -29,7 +29,11 @@ class Assignment:
 
 
 def assign_splits(
-    dataset: Dataset, rows: Sequence[Sample], ties: Ties, targets: np.ndarray, memory: SplitMemory
+    dataset: Dataset,
+    rows: Sequence[Sample],
+    ties: RowLinks,
+    targets: np.ndarray,
+    memory: SplitHistory,
 ) -> Assignment:
     """New assignments are added to `memory`, which the caller saves."""
     splits = np.array([UNLABELLED if r.labels is None else r.split or "" for r in rows], object)
@@ -47,7 +51,7 @@ def assign_splits(
         tied = ties.take(pool)
         ranks = _divide(
             tied,
-            memory.schemes.get(scheme, Remembered()),
+            memory.schemes.get(scheme, PastSplits()),
             shares,
             dataset.splitting.seed,
             times[pool] if timed else None,
@@ -60,7 +64,7 @@ def assign_splits(
     return Assignment(splits, notes)
 
 
-def _fill_blanks(splits: np.ndarray, ties: Ties, rows: Sequence[Sample]) -> list[str]:
+def _fill_blanks(splits: np.ndarray, ties: RowLinks, rows: Sequence[Sample]) -> list[str]:
     """A row with no split of its own joins the rows it is tied to, or else train."""
     blank = splits == ""
     given = np.select([splits == name for name in SPLITS], list(range(OPEN)), OPEN)
@@ -88,8 +92,8 @@ def _pools(given: np.ndarray, splitting: Splitting) -> Iterator[tuple[np.ndarray
 
 
 def _divide(
-    ties: Ties,
-    known: Remembered,
+    ties: RowLinks,
+    known: PastSplits,
     shares: np.ndarray,
     seed: int,
     times: np.ndarray | None,

@@ -9,12 +9,12 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from trustfuse.core.errors import UserError, suggestion
-from trustfuse.data.files import read_bytes
+from trustfuse.core.wording import some
+from trustfuse.data.sources import read_bytes
 from trustfuse.data.tables.cells import text_of
 from trustfuse.data.tables.delimited import read_delimited
 from trustfuse.data.tables.grid import TOP_ROWS, table_from_grid
 from trustfuse.data.tables.table import Table, find_header, positions_to_read
-from trustfuse.data.wording import some
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _NOT_JSON = re.compile(r"^[ \t]*(```|//).*", re.MULTILINE)

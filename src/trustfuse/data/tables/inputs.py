@@ -10,12 +10,11 @@ import numpy as np
 
 from trustfuse.core.errors import UnreadableInputError, UserError
 from trustfuse.core.samples import Input, Kind, Source
-from trustfuse.data.files import text_file_input, text_input
-from trustfuse.data.sources import is_url
+from trustfuse.data.schema import InputSchema
+from trustfuse.data.sources import is_url, text_file_input, text_input
 from trustfuse.data.tables.cells import each, is_list, key_of, text_of
 from trustfuse.data.tables.numbers import numbers_in
 from trustfuse.data.tables.paths import locate, names_in
-from trustfuse.data.tables.roles import Role
 from trustfuse.data.tables.table import Table
 
 _MOST_VALUES = 1 << 31
@@ -23,7 +22,7 @@ _WRITTEN_VECTOR = re.compile(r"\[[-+\d\s.,eE]*\d[-+\d\s.,eE]*\]")
 
 
 def numeric_inputs(
-    table: Table, name: str, role: Role, decimal: Callable[[], str | None]
+    table: Table, name: str, role: InputSchema, decimal: Callable[[], str | None]
 ) -> list[Input]:
     columns = [
         each(table.column(column), key_of)
@@ -37,7 +36,7 @@ def numeric_inputs(
     ]
 
 
-def column_inputs(table: Table, name: str, role: Role, folder: str) -> list[Input]:
+def column_inputs(table: Table, name: str, role: InputSchema, folder: str) -> list[Input]:
     (column,) = role.reads(name)
     selector = {"array": role.array} if role.array else None
     inputs = []

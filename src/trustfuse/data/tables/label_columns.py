@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from trustfuse.core.wording import some
 from trustfuse.data.tables.cells import (
     PLACEHOLDERS,
     each,
@@ -16,7 +17,6 @@ from trustfuse.data.tables.cells import (
     text_of,
 )
 from trustfuse.data.tables.table import Table
-from trustfuse.data.wording import some
 
 Names = tuple[str, ...]
 

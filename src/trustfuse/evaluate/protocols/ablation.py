@@ -8,16 +8,14 @@ from dataclasses import replace
 
 from trustfuse.core.conditions import CLEAN
 from trustfuse.core.latents import Examples
-from trustfuse.evaluate.bench import Bench, sample
-from trustfuse.evaluate.dependence import kendall, mutual_information, spearman
+from trustfuse.evaluate.bench import Bench, NotApplicableError, sample
 from trustfuse.evaluate.detection import FalseAlarms, shuffling_test
 from trustfuse.evaluate.findings import Findings
-from trustfuse.evaluate.metrics import Outcomes
-from trustfuse.evaluate.protocol import NotApplicableError
-from trustfuse.evaluate.protocols.corruption import Corruption
+from trustfuse.evaluate.metrics import Outcomes, kendall, mutual_information, spearman
+from trustfuse.evaluate.protocols.corruption import CorruptionProtocol
 
 
-class Ablation(Corruption):
+class Ablation(CorruptionProtocol):
     false_alarms: FalseAlarms = 0.05
 
     def run(self, bench: Bench, findings: Findings) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from trustfuse.core.conditions import CLEAN
-from trustfuse.evaluate.bench import Bench, sample
-from trustfuse.evaluate.dependence import spearman
-from trustfuse.evaluate.draws import capped_rows
+from trustfuse.core.sampling import capped_rows
+from trustfuse.evaluate.bench import Bench, NotApplicableError, sample
 from trustfuse.evaluate.findings import Findings
-from trustfuse.evaluate.protocol import NotApplicableError, SampledProtocol
-from trustfuse.evaluate.swaps import SHUFFLED, SHUFFLING_RULE, shuffle
+from trustfuse.evaluate.metrics import spearman
+from trustfuse.evaluate.perturbations import SHUFFLED, SHUFFLING_RULE, shuffle
+from trustfuse.evaluate.protocol import SampledProtocol
 
 _POINTS = 120
 _POOLED = f"{CLEAN}+{SHUFFLED}"

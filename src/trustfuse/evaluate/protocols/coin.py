@@ -7,11 +7,12 @@ from pydantic import field_validator
 
 from trustfuse.core.conditions import Condition, ConditionText
 from trustfuse.core.latents import Examples
+from trustfuse.core.mismatching import with_modality
 from trustfuse.core.samples import Kind
+from trustfuse.core.sampling import row_uniforms
 from trustfuse.evaluate.bench import Bench
-from trustfuse.evaluate.draws import row_uniforms
 from trustfuse.evaluate.findings import Findings
-from trustfuse.evaluate.latent_damage import MISSING, NOISE, with_modality
+from trustfuse.evaluate.perturbations import MISSING, NOISE
 from trustfuse.evaluate.protocol import Share
 from trustfuse.evaluate.stress import StressProtocol, Trial
 

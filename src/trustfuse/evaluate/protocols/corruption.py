@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 
 from trustfuse.core.conditions import Condition, ConditionText
 from trustfuse.core.samples import Kind
-from trustfuse.evaluate.latent_damage import MASK, MISSING, NOISE
+from trustfuse.evaluate.perturbations import MASK, MISSING, NOISE
 from trustfuse.evaluate.stress import StressProtocol
 
 _USUAL_DAMAGE = {"image": (("gaussian", 1), ("gaussian", 2)), "text": ((MASK, 0.5),)}
 _OTHER_DAMAGE = ((NOISE, 1), (NOISE, 2))
 
 
-class Corruption(StressProtocol):
+class CorruptionProtocol(StressProtocol):
     conditions: tuple[ConditionText, ...] | None = None
     """By default: noise for images, masking for text, latent noise for the rest, and absence."""
 

@@ -11,10 +11,13 @@ from trustfuse.evaluate.findings import Findings
 from trustfuse.evaluate.protocol import Protocol
 
 
-class Costs(Protocol):
+class CostProtocol(Protocol):
     batches: tuple[PositiveInt, ...] = Field((1, 256), min_length=1)
     encoders: bool = True
     """Whether to measure the encoders too, which needs their weights and the raw inputs."""
+
+    def encoder_batch_sizes(self) -> tuple[int, ...]:
+        return self.batches if self.encoders else ()
 
     def run(self, bench: Bench, findings: Findings) -> None:
         test = bench.test
@@ -23,9 +26,8 @@ class Costs(Protocol):
             alone, whole = f"head:batch:{size}", f"with-encoders:batch:{size}"
             rule = "One batch of cached rows through the head alone, on the CPU; the median time."
             findings.describe(alone, size, rule)
-            encoders = {}
-            if self.encoders and bench.measure_encoders:
-                encoders = dict(bench.measure_encoders(size))
+            encoders = bench.encoder_costs.get(size, {})
+            if size in bench.encoder_costs:
                 rule = "The head's cost plus that of the encoders that it reads, measured apart."
                 findings.describe(whole, size, rule)
             for model in bench.models:

@@ -4,16 +4,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from trustfuse.core import predictions
 from trustfuse.core.conditions import CLEAN
 from trustfuse.core.latents import Examples
-from trustfuse.evaluate.bench import Bench, sample
-from trustfuse.evaluate.draws import capped_rows
+from trustfuse.core.predictions import RowDecisions
+from trustfuse.core.sampling import capped_rows
+from trustfuse.evaluate.bench import Bench, NotApplicableError, sample
 from trustfuse.evaluate.findings import Findings
-from trustfuse.evaluate.protocol import NotApplicableError
-from trustfuse.evaluate.protocols.corruption import Corruption
-from trustfuse.evaluate.swaps import SHUFFLED, SHUFFLING_RULE, shuffle
-from trustfuse.fuse.decisions import outcomes
-from trustfuse.fuse.decisions.verdicts import Verdicts
+from trustfuse.evaluate.perturbations import SHUFFLED, SHUFFLING_RULE, shuffle
+from trustfuse.evaluate.protocols.corruption import CorruptionProtocol
 
 if TYPE_CHECKING:
     from trustfuse.fuse.model import Model
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 _REVIEWS_KEPT = 12
 
 
-class Decisions(Corruption):
+class Decisions(CorruptionProtocol):
     """By default under the same conditions as `corruption`, so nothing more is encoded."""
 
     def run(self, bench: Bench, findings: Findings) -> None:
@@ -46,11 +45,11 @@ class Decisions(Corruption):
         findings.headline("accepted_share", "accepted_share", [CLEAN])
 
 
-def _score(findings: Findings, model: "Model", condition: str, rows: Examples) -> Verdicts:
-    verdicts, known = model.decide(rows.latents), outcomes.labelled(rows.targets)
-    wrong = outcomes.wrong(verdicts.prediction.probs, rows.targets)
+def _score(findings: Findings, model: "Model", condition: str, rows: Examples) -> RowDecisions:
+    verdicts, known = model.decide(rows.latents), predictions.labelled(rows.targets)
+    wrong = predictions.wrong(verdicts.prediction.probs, rows.targets)
     per_row = {
-        "coverage": outcomes.covered(verdicts.label_sets, rows.targets)[known],
+        "coverage": predictions.covered(verdicts.label_sets, rows.targets)[known],
         "set_size": verdicts.label_sets.sum(axis=1),
         "accepted_share": verdicts.accepted,
         "accepted_error": wrong[known & verdicts.accepted],
@@ -61,7 +60,7 @@ def _score(findings: Findings, model: "Model", condition: str, rows: Examples) -
 
 
 def _tabulate_words(
-    findings: Findings, model: "Model", test: Examples, verdicts: Verdicts, seed: int
+    findings: Findings, model: "Model", test: Examples, verdicts: RowDecisions, seed: int
 ) -> None:
     """The promise, and a random few of the rows that a person would get."""
     # It brings in torch, which checking a protocol's options must not.
@@ -72,8 +71,8 @@ def _tabulate_words(
     sent = np.flatnonzero(~verdicts.accepted)
     rows = sent[capped_rows(test.ids[sent], _REVIEWS_KEPT, seed)]
     prediction, classes = verdicts.prediction, np.array(test.task.classes, object)
-    said = outcomes.chosen(prediction.probs[rows], test.task.multilabel)
-    true = outcomes.truths(test.targets[rows], len(classes))
+    said = predictions.predicted_mask(prediction.probs[rows], test.task.multilabel)
+    true = predictions.true_mask(test.targets[rows], len(classes))
     trust = {
         f"trust:{name}": np.where(present[rows], prediction.trust[name][rows], np.nan)
         for name, present in test.latents.present.items()

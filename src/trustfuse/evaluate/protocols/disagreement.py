@@ -10,11 +10,10 @@ import numpy as np
 
 from trustfuse.core.latents import Examples
 from trustfuse.evaluate.bench import Bench, sample
-from trustfuse.evaluate.calibration import quantile_bins
 from trustfuse.evaluate.findings import Findings
-from trustfuse.evaluate.metrics import Outcomes, entropy, symmetric_kl
+from trustfuse.evaluate.metrics import Outcomes, entropy, quantile_bins, symmetric_kl
+from trustfuse.evaluate.perturbations import paired
 from trustfuse.evaluate.protocol import SampledProtocol
-from trustfuse.evaluate.swaps import paired
 
 BINS = ("low", "medium", "high")
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from trustfuse.core.conditions import Condition
 from trustfuse.core.samples import Kind
-from trustfuse.evaluate.latent_damage import MISSING
+from trustfuse.evaluate.perturbations import MISSING
 from trustfuse.evaluate.protocol import Share
 from trustfuse.evaluate.stress import StressProtocol
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping
 
-from trustfuse.core.conditions import CLEAN
-from trustfuse.core.needs import Needs
+from trustfuse.core.conditions import CLEAN, Needs
 from trustfuse.core.rows import TEST
 from trustfuse.core.samples import Kind
 from trustfuse.evaluate.bench import Bench, sample
 from trustfuse.evaluate.detection import FalseAlarms, MismatchTest
 from trustfuse.evaluate.findings import Findings
+from trustfuse.evaluate.perturbations import paired
 from trustfuse.evaluate.protocol import SampledProtocol
-from trustfuse.evaluate.swaps import paired
 
 
 class NaturalConflict(SampledProtocol):

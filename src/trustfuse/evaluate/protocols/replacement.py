@@ -10,14 +10,15 @@ import numpy as np
 
 from trustfuse.core.conditions import CLEAN
 from trustfuse.core.latents import Examples
+from trustfuse.core.mismatching import NO_DONOR, swap
 from trustfuse.core.rows import UNKNOWN
-from trustfuse.evaluate.bench import Bench, sample
+from trustfuse.core.sampling import row_keys, row_uniforms
+from trustfuse.evaluate.bench import Bench, NotApplicableError, sample
 from trustfuse.evaluate.detection import FalseAlarms, MismatchTest
-from trustfuse.evaluate.draws import row_keys, row_uniforms
 from trustfuse.evaluate.findings import Findings
 from trustfuse.evaluate.metrics import Outcomes
-from trustfuse.evaluate.protocol import NotApplicableError, SampledProtocol, Share
-from trustfuse.evaluate.swaps import NO_DONOR, choose_modalities, paired, swap
+from trustfuse.evaluate.perturbations import choose_modalities, paired
+from trustfuse.evaluate.protocol import SampledProtocol, Share
 
 REPLACED = "replaced"
 

@@ -1,22 +1,25 @@
 """Clean test rows: how good each head is, and whether it knows when it is wrong (GMF, 5.4)."""
 
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+from trustfuse.core import predictions
 from trustfuse.core.conditions import CLEAN
+from trustfuse.core.files import replacing
 from trustfuse.core.latents import Examples
-from trustfuse.core.prediction import Prediction
+from trustfuse.core.predictions import Prediction
 from trustfuse.core.rows import UNKNOWN
-from trustfuse.evaluate.bench import Bench
+from trustfuse.evaluate.bench import Bench, NotApplicableError
 from trustfuse.evaluate.bootstrap import Bootstrap
-from trustfuse.evaluate.calibration import quantile_bins
-from trustfuse.evaluate.dependence import pearson
 from trustfuse.evaluate.findings import Findings, Run
-from trustfuse.evaluate.metrics import ALL_METRICS, Outcomes, labelled_rows
-from trustfuse.evaluate.protocol import NotApplicableError, Protocol
-from trustfuse.evaluate.row_probabilities import probabilities_file
+from trustfuse.evaluate.metrics import ALL_METRICS, Outcomes, pearson, quantile_bins
+from trustfuse.evaluate.protocol import Protocol
 
 if TYPE_CHECKING:
     from trustfuse.fuse.model import Model
@@ -33,7 +36,7 @@ class Risk(Protocol):
 
     def run(self, bench: Bench, findings: Findings) -> None:
         test = bench.test
-        labelled = labelled_rows(test.targets)
+        labelled = np.flatnonzero(predictions.labelled(test.targets))
         if not len(labelled):
             raise NotApplicableError("No test row has a label.")
         findings.describe(CLEAN, len(labelled), "The rows as they are.")
@@ -124,3 +127,36 @@ def _tabulate_errors(findings: Findings, run: Run, test: Examples, prediction: P
     findings.tabulate(
         "errors", run, id=test.ids[rows], true=true, said=said, confidence=worst[rows], **trust
     )
+
+
+@contextmanager
+def probabilities_file(path: Path, rows: Examples) -> Iterator[Callable[[Run, Prediction], None]]:
+    classes, modalities = rows.task.classes, list(rows.latents.values)
+    ids = pa.array(rows.ids.tolist(), pa.string())
+    if rows.task.multilabel:
+        truth = {
+            f"true_{name}": column for name, column in zip(classes, rows.targets.T, strict=True)
+        }
+    else:
+        truth = {"label": pa.array(classes).take(pa.array(rows.targets, mask=rows.targets < 0))}
+    writer = None
+
+    def add(run: Run, prediction: Prediction) -> None:
+        nonlocal writer
+        table = pa.table(
+            {
+                "method": pa.repeat(run.name, len(rows)),
+                "seed": np.full(len(rows), run.seed),
+                "id": ids,
+                **truth,
+                "risk": prediction.risk,
+                "mismatch": prediction.mismatch,
+                **{f"trust_{name}": prediction.trust[name] for name in modalities},
+                **{f"p_{name}": p for name, p in zip(classes, prediction.probs.T, strict=True)},
+            }
+        )
+        writer = writer or stack.enter_context(pq.ParquetWriter(scratch, table.schema))
+        writer.write_table(table.cast(writer.schema))
+
+    with replacing(path) as scratch, ExitStack() as stack:
+        yield add

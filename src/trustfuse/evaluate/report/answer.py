@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from trustfuse.core.conditions import CLEAN
 from trustfuse.core.rows import VALIDATION
-from trustfuse.evaluate.report.comparison import ALPHA, Estimate, estimate
+from trustfuse.evaluate.perturbations import SHUFFLED
+from trustfuse.evaluate.report.comparison import ALPHA, ConfidenceInterval, estimate
 from trustfuse.evaluate.report.measures import SHARE, measure_of
 from trustfuse.evaluate.report.results import Result, Stat, Study
-from trustfuse.evaluate.swaps import SHUFFLED
 
 _WEAKEST = 3
 
@@ -183,7 +183,7 @@ def _mismatches(study: Study) -> Answer | None:
     )
 
 
-def _gap(study: Study, gap: Estimate) -> str:
+def _gap(study: Study, gap: ConfidenceInterval) -> str:
     measure = measure_of(study.metric)
     size = f"{measure.gap(gap.value)} {'ahead' if gap.value >= 0 else 'behind'}"
     margin = f"95% margin ±{measure.number(gap.margin)}"

@@ -40,7 +40,7 @@ Cell = str | Number
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     caption: str
     columns: Sequence[str]
@@ -67,7 +67,7 @@ class Section:
     title: str
     intro: str
     charts: Sequence[Chart] = ()
-    tables: Sequence[Table] = ()
+    tables: Sequence[ReportTable] = ()
     widgets: Mapping[str, Any] = field(default_factory=dict)
     """Parts that only the page has: the data for each, by the name of its template."""
     run: str = ""
@@ -102,7 +102,7 @@ def score_table(
     columns: Iterable[Column],
     explanation: str = "",
     folded: bool = False,
-) -> list[Table]:
+) -> list[ReportTable]:
     """A row for each method. Empty rows and columns are left out, and so is an empty table."""
     filled = [
         column
@@ -131,10 +131,12 @@ def score_table(
         provenance(study, result, (column.condition for column in filled)),
     ]
     titles = [column.title or measure_of(column.metric).title for column in filled]
-    return [Table(title, " ".join(filter(None, sentences)), ["Method", *titles], rows, folded)]
+    return [
+        ReportTable(title, " ".join(filter(None, sentences)), ["Method", *titles], rows, folded)
+    ]
 
 
-def rules_table(study: Study, result: Result) -> Table:
+def rules_table(study: Study, result: Result) -> ReportTable:
     """Each condition's exact rule, its rows, and which methods met such damage in training."""
     rows: list[list[Cell]] = []
     for condition, about in result.conditions.items():
@@ -146,4 +148,4 @@ def rules_table(study: Study, result: Result) -> Table:
             rows[-1].append(", ".join(saw) or ("none" if about["damage"] else "all"))
     columns = ["Condition", "Rule", "Rows", *["Seen in training by"] * bool(result.damaged)]
     caption = provenance(study, result, result.conditions)
-    return Table("Exact rules", caption, columns, rows, folded=True)
+    return ReportTable("Exact rules", caption, columns, rows, folded=True)

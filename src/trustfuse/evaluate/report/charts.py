@@ -92,7 +92,7 @@ def head_styles(study: Study, heads: Sequence[str]) -> dict[str, Style]:
 
 
 @dataclass(frozen=True)
-class Panel:
+class Subplot:
     figure: Figure
     axes: Axes
 
@@ -108,7 +108,7 @@ class Panel:
             self.axes.fill_between(x, mean - spread, mean + spread, **band)
 
 
-def panel(x_label: str, y_label: str, styles: Mapping[str, Style]) -> Panel:
+def panel(x_label: str, y_label: str, styles: Mapping[str, Style]) -> Subplot:
     """Axes of one fixed size, with a legend of the styles below them."""
     legend = {"other heads" if style is _OTHER else name: style for name, style in styles.items()}
     labels = [shorten(label, 44) for label in legend]
@@ -126,4 +126,4 @@ def panel(x_label: str, y_label: str, styles: Mapping[str, Style]) -> Panel:
         figure.legend(
             handles, labels, loc="lower center", ncols=columns, borderaxespad=0, columnspacing=1.2
         )
-    return Panel(figure, axes)
+    return Subplot(figure, axes)

@@ -14,7 +14,7 @@ _ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ConfidenceInterval:
     """A score, or a difference of two, with the bootstrap's standard error."""
 
     value: float
@@ -35,7 +35,7 @@ class Estimate:
         return 0.5 ** (self.groups - 1) if abs(self.value) > _ROUNDING else 1
 
 
-def estimate(risk: Result, method: str, less: str | None = None) -> Estimate | None:
+def estimate(risk: Result, method: str, less: str | None = None) -> ConfidenceInterval | None:
     """A method's mean score over its seeds, less another's on the same resamples."""
     value, deviations = 0.0, np.zeros(1)
     for name, sign in [(method, 1), *([(less, -1)] if less else [])]:
@@ -47,7 +47,7 @@ def estimate(risk: Result, method: str, less: str | None = None) -> Estimate | N
     deviations, groups = deviations[np.isfinite(deviations)], risk.found["facts"]["groups"]
     if min(groups, len(deviations)) < 2:
         return None
-    return Estimate(value, float(deviations.std(ddof=1)), groups)
+    return ConfidenceInterval(value, float(deviations.std(ddof=1)), groups)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -60,7 +60,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return corrected.clip(max=1).tolist()
 
 
-def verdict(gap: Estimate, corrected_p: float) -> str:
+def verdict(gap: ConfidenceInterval, corrected_p: float) -> str:
     if corrected_p < ALPHA:
         return "better" if gap.value > 0 else "worse"
     return "unclear after correction" if gap.p < ALPHA else "no clear difference"

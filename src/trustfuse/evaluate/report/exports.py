@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from trustfuse.core.files import write_text
-from trustfuse.core.spreadsheet import write_csv
-from trustfuse.evaluate.report.blocks import SEEN_MARK, Cell, Chart, Number, Section, Table
+from trustfuse.core.files import write_csv, write_text
+from trustfuse.evaluate.report.blocks import SEEN_MARK, Cell, Chart, Number, ReportTable, Section
 
 _LONGEST_UNWRAPPED = 45
 _LATEX = str.maketrans(
@@ -53,14 +52,14 @@ def _slug(text: str) -> str:
     return "-".join(re.findall("[a-z0-9]+", text.lower()))[:90] or "untitled"
 
 
-def markdown(table: Table) -> str:
+def markdown(table: ReportTable) -> str:
     rules = ["---:" if numeric else "---" for numeric in table.numeric]
     head, *body = ([_markdown(str(cell)) for cell in row] for row in (table.columns, *table.rows))
     lines = "".join(f"| {' | '.join(row)} |\n" for row in (head, rules, *body))
     return f"{lines}\n{_markdown(f'{table.title}. {table.caption}')}\n"
 
 
-def latex(table: Table) -> str:
+def latex(table: ReportTable) -> str:
     head, *body = (
         " & ".join(_latex(str(cell)) for cell in row) + r" \\"
         for row in (table.columns, *table.rows)
@@ -95,7 +94,7 @@ def _latex(text: str) -> str:
     return re.sub("-(?=-)", "-{}", " ".join(text.split()).translate(_LATEX))
 
 
-def _csv(table: Table) -> tuple[list[str], list[list[object]]]:
+def _csv(table: ReportTable) -> tuple[list[str], list[list[object]]]:
     """Numbers are in their headers' units; spreads and marks get columns of their own."""
     header: list[str] = []
     columns: list[Sequence[object]] = []

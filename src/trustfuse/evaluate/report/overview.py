@@ -2,14 +2,14 @@
 
 from trustfuse.core.conditions import CLEAN
 from trustfuse.core.rows import TEST, VALIDATION
+from trustfuse.evaluate.perturbations import SHUFFLED
 from trustfuse.evaluate.report.answer import worst_condition
-from trustfuse.evaluate.report.blocks import Cell, Number, Table
+from trustfuse.evaluate.report.blocks import Cell, Number, ReportTable
 from trustfuse.evaluate.report.measures import measure_of
 from trustfuse.evaluate.report.results import Stat, Study
-from trustfuse.evaluate.swaps import SHUFFLED
 
 
-def overview(study: Study) -> Table:
+def overview(study: Study) -> ReportTable:
     measure = measure_of(study.metric)
     kinds = {"Validation": measure, "Clean": measure, "Worst damage": measure}
     kinds |= {"ECE": measure_of("ece"), "Mismatch AUROC": measure_of("auroc")}
@@ -27,7 +27,7 @@ def overview(study: Study) -> Table:
         "damage” is the score under the condition that cost the method most. Mean ± deviation "
         "over seeds; frozen encoders."
     )
-    return Table(f"{measure.title} at a glance", caption, ["Method", *columns], rows)
+    return ReportTable(f"{measure.title} at a glance", caption, ["Method", *columns], rows)
 
 
 def overview_text(study: Study) -> str:

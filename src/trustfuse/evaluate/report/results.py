@@ -12,7 +12,7 @@ from trustfuse.core.conditions import Condition
 from trustfuse.core.errors import UserError
 from trustfuse.core.project import Project
 from trustfuse.evaluate.findings import FINDINGS_FILE, FORMAT_VERSION
-from trustfuse.evaluate.latent_damage import MISSING
+from trustfuse.evaluate.perturbations import MISSING
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from pydantic import field_validator
 
-from trustfuse.data.media.levels import ValueRange
+from trustfuse.data.media.bit_depth import ValueRange
 from trustfuse.extract.encoder import Encoder
 
 

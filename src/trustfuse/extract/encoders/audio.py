@@ -1,8 +1,8 @@
 from pathlib import Path
 
-from trustfuse.extract.devices import Device
 from trustfuse.extract.encoder import Encoder, Network
 from trustfuse.extract.networks.checkpoints import Checkpoint
+from trustfuse.extract.runtime.devices import Device
 
 
 class AudioEncoder(Encoder):

@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from trustfuse.extract.devices import Device
 from trustfuse.extract.encoder import Network
 from trustfuse.extract.encoders._weightless import WeightlessEncoder
 from trustfuse.extract.networks.features import FeaturesNetwork
+from trustfuse.extract.runtime.devices import Device
 
 
 class FeaturesEncoder(WeightlessEncoder):

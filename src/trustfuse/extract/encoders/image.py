@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from trustfuse.extract.devices import Device
 from trustfuse.extract.encoder import Network
 from trustfuse.extract.encoders._pictures import PictureEncoder
 from trustfuse.extract.networks.checkpoints import Checkpoint
+from trustfuse.extract.runtime.devices import Device
 
 
 class ImageEncoder(PictureEncoder):

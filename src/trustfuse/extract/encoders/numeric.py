@@ -2,10 +2,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from trustfuse.extract.devices import Device
 from trustfuse.extract.encoder import Network
 from trustfuse.extract.encoders._weightless import WeightlessEncoder
 from trustfuse.extract.networks.numeric import NumericNetwork
+from trustfuse.extract.runtime.devices import Device
 
 
 class NumericEncoder(WeightlessEncoder):

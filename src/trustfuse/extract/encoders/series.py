@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from trustfuse.extract.devices import Device
 from trustfuse.extract.encoder import Network
 from trustfuse.extract.encoders._weightless import WeightlessEncoder
 from trustfuse.extract.networks.series import SeriesNetwork
+from trustfuse.extract.runtime.devices import Device
 
 
 class SeriesEncoder(WeightlessEncoder):

@@ -3,9 +3,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from trustfuse.extract.devices import Device
 from trustfuse.extract.encoder import Encoder, Network
 from trustfuse.extract.networks.checkpoints import Checkpoint
+from trustfuse.extract.runtime.devices import Device
 
 
 class TextEncoder(Encoder):

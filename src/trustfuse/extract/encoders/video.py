@@ -2,10 +2,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from trustfuse.extract.devices import Device
 from trustfuse.extract.encoder import Network
 from trustfuse.extract.encoders._pictures import PictureEncoder
 from trustfuse.extract.networks.checkpoints import Checkpoint
+from trustfuse.extract.runtime.devices import Device
 
 
 class VideoEncoder(PictureEncoder):

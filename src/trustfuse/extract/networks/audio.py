@@ -11,12 +11,12 @@ from transformers import AutoFeatureExtractor
 from trustfuse.core.samples import Source
 from trustfuse.data.media.sounds import read_sound
 from trustfuse.data.views import Sound
-from trustfuse.extract.devices import Device
 from trustfuse.extract.encoder import Network
 from trustfuse.extract.networks.checkpoints import Checkpoint
 from trustfuse.extract.networks.listeners import Listener, Spectrogram, Waveform, Whisper
 from trustfuse.extract.networks.pretrained import LOCAL, load_pretrained
 from trustfuse.extract.networks.probes import probe_sound
+from trustfuse.extract.runtime.devices import Device
 
 
 class AudioNetwork(Network):

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from trustfuse.data.views import Levels
-from trustfuse.extract.devices import Device
+from trustfuse.data.views import BytePixels
+from trustfuse.extract.acceleration.cuda import in_few_sizes
+from trustfuse.extract.acceleration.integers import quantise
+from trustfuse.extract.acceleration.vision import tune_vision
 from trustfuse.extract.networks.probes import probe_pictures
-from trustfuse.extract.tuning.cuda import in_few_sizes
-from trustfuse.extract.tuning.integers import quantise
-from trustfuse.extract.tuning.vision import tune_vision
+from trustfuse.extract.runtime.devices import Device
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,11 @@ class Backbone:
             quantise(model, lambda: tuned.features(examples))
         return tuned
 
-    def levels(self, fitted: np.ndarray) -> Levels:
-        return Levels(fitted, np.array(self.std, np.float32))
+    def levels(self, fitted: np.ndarray) -> BytePixels:
+        return BytePixels(fitted, np.array(self.std, np.float32))
 
     def features(self, values: np.ndarray) -> torch.Tensor:
-        """Encode (batch, ..., 3) values of `Levels` or of `Pixels`."""
+        """Encode (batch, ..., 3) values of `BytePixels` or of `Pixels`."""
         batch = torch.from_numpy(np.ascontiguousarray(values)).to(self.device.name)
         return in_few_sizes(self._features, batch) if self.device.is_cuda else self._features(batch)
 

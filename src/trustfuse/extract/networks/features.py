@@ -7,7 +7,7 @@ import numpy as np
 from trustfuse.core.errors import UnreadableInputError
 from trustfuse.core.samples import Source
 from trustfuse.data.media.arrays import as_float32, read_array
-from trustfuse.data.media.limits import MAX_FEATURES
+from trustfuse.data.media.decoding import MAX_FEATURES
 from trustfuse.extract.encoder import Network
 from trustfuse.extract.networks.batches import check_widths
 

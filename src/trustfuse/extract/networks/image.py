@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from trustfuse.core.samples import Source
+from trustfuse.data.media.bit_depth import ValueRange
 from trustfuse.data.media.images import read_image
-from trustfuse.data.media.levels import ValueRange
-from trustfuse.data.views import Levels
-from trustfuse.extract.devices import Device
+from trustfuse.data.views import BytePixels
 from trustfuse.extract.networks.checkpoints import Checkpoint
 from trustfuse.extract.networks.pictures import PictureNetwork, image_backbone, picture_batch_size
 from trustfuse.extract.networks.probes import probe_pictures
+from trustfuse.extract.runtime.devices import Device
 
 _OVERSAMPLING = 3
 """Outside `exact`, a JPEG is decoded at no less than this many times the model's input size."""
@@ -26,12 +26,12 @@ class ImageNetwork(PictureNetwork):
         if not device.is_exact:
             self._least_side = _OVERSAMPLING * max(self._backbone.fit(probe_pictures(1)[0]).shape)
 
-    def view(self, source: Source) -> Levels:
+    def view(self, source: Source) -> BytePixels:
         picture = read_image(source, self._value_range, self._least_side)
         return self._backbone.levels(self._backbone.fit(picture))
 
     def _encode(self, stacked: np.ndarray) -> np.ndarray:
         return self._backbone.features(stacked).cpu().numpy()
 
-    def probe(self) -> Sequence[Levels]:
+    def probe(self) -> Sequence[BytePixels]:
         return [self._backbone.levels(self._backbone.fit(image)) for image in probe_pictures(4)]

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch.nn.functional import gelu
 
-from trustfuse.extract.devices import Device
-from trustfuse.extract.tuning.linear import for_inference
+from trustfuse.extract.acceleration.linear import for_inference
+from trustfuse.extract.runtime.devices import Device
 
 
 class Listener(ABC):

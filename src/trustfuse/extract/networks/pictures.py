@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from trustfuse.data.views import Levels, Pixels
-from trustfuse.extract.devices import Device
+from trustfuse.data.views import BytePixels, Pixels
 from trustfuse.extract.encoder import Network
 from trustfuse.extract.networks.backbone import Backbone
 from trustfuse.extract.networks.checkpoints import Checkpoint
+from trustfuse.extract.runtime.devices import Device
 
 
 def image_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
@@ -34,10 +34,10 @@ def picture_batch_size(device: Device) -> int:
 class PictureNetwork(Network):
     decodes_in_forks = True
 
-    def arrange(self, views: Sequence[Levels | Pixels]) -> Any:
+    def arrange(self, views: Sequence[BytePixels | Pixels]) -> Any:
         """One array or, since some processors keep the aspect ratio, a list of unlike ones."""
         if any(isinstance(view, Pixels) for view in views):
-            views = [view.pixels() if isinstance(view, Levels) else view for view in views]
+            views = [view.pixels() if isinstance(view, BytePixels) else view for view in views]
         values = [view.values for view in views]
         return np.stack(values) if len({each.shape for each in values}) == 1 else values
 

@@ -8,10 +8,10 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from torchvision.models import get_model, get_model_weights
 from torchvision.transforms.functional import center_crop, pil_to_tensor, resize
 
-from trustfuse.extract.devices import Device
 from trustfuse.extract.networks.backbone import Backbone
 from trustfuse.extract.networks.checkpoints import Checkpoint
 from trustfuse.extract.networks.initialisation import SkipRandomWeights
+from trustfuse.extract.runtime.devices import Device
 
 
 def resnet3d_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:

@@ -9,17 +9,17 @@ import torch
 
 from trustfuse.core.samples import Source
 from trustfuse.data.media.texts import read_text
-from trustfuse.extract.devices import Device
+from trustfuse.extract.acceleration.integers import quantise
+from trustfuse.extract.acceleration.linear import for_inference
+from trustfuse.extract.acceleration.text import Embed, pooled_states
+from trustfuse.extract.acceleration.windows import Windows
 from trustfuse.extract.encoder import Network
 from trustfuse.extract.networks.batches import by_size
 from trustfuse.extract.networks.checkpoints import Checkpoint
 from trustfuse.extract.networks.pretrained import load_pretrained, unit_length
 from trustfuse.extract.networks.probes import PROBE_TEXTS
 from trustfuse.extract.networks.tokens import Windower
-from trustfuse.extract.tuning.integers import quantise
-from trustfuse.extract.tuning.linear import for_inference
-from trustfuse.extract.tuning.text import Embed, pooled_states
-from trustfuse.extract.tuning.windows import Windows
+from trustfuse.extract.runtime.devices import Device
 
 # These bound memory, however long the texts of one batch are.
 _CHARACTERS_TO_RANK = 2048

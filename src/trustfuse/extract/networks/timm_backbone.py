@@ -12,10 +12,10 @@ from torch import nn
 from torchvision.transforms import Resize
 from torchvision.transforms.v2 import functional
 
-from trustfuse.extract.devices import Device
 from trustfuse.extract.networks.backbone import Backbone
 from trustfuse.extract.networks.checkpoints import Checkpoint
 from trustfuse.extract.networks.initialisation import SkipRandomWeights
+from trustfuse.extract.runtime.devices import Device
 
 _VECTORISED = ("bilinear", "bicubic")
 _MOST_COPIED_PIXELS = 1 << 25

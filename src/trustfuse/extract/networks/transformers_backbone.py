@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 from transformers import AutoImageProcessor
 
-from trustfuse.extract.devices import Device
 from trustfuse.extract.networks.backbone import Backbone
 from trustfuse.extract.networks.checkpoints import Checkpoint
 from trustfuse.extract.networks.pretrained import LOCAL, load_pretrained, unit_length
+from trustfuse.extract.runtime.devices import Device
 
 
 def transformers_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from trustfuse.core.samples import Source
-from trustfuse.data.media.levels import ValueRange
+from trustfuse.data.media.bit_depth import ValueRange
 from trustfuse.data.media.videos import read_frames
-from trustfuse.data.views import Levels
-from trustfuse.extract.devices import Device
+from trustfuse.data.views import BytePixels
 from trustfuse.extract.networks.checkpoints import Checkpoint
 from trustfuse.extract.networks.pictures import PictureNetwork, image_backbone, picture_batch_size
 from trustfuse.extract.networks.probes import probe_pictures
+from trustfuse.extract.runtime.devices import Device
 
 _RESNETS_3D = ("r3d_18", "mc3_18", "r2plus1d_18")
 
@@ -35,7 +35,7 @@ class VideoNetwork(PictureNetwork):
         self._frames_at_once = picture_batch_size(device)
         self.batch_size = max(1, self._frames_at_once // self._frames)
 
-    def view(self, source: Source) -> Levels:
+    def view(self, source: Source) -> BytePixels:
         frames = read_frames(source, self._frames, self._backbone.fit, self._value_range)
         return self._backbone.levels(frames)
 
@@ -47,7 +47,7 @@ class VideoNetwork(PictureNetwork):
         means = torch.cat(parts).unflatten(0, stacked.shape[:2]).mean(1)
         return (torch.nn.functional.normalize(means) if self._is_joint else means).cpu().numpy()
 
-    def probe(self) -> Sequence[Levels]:
+    def probe(self) -> Sequence[BytePixels]:
         """Short pans across still pictures."""
         stills = [self._backbone.fit(picture) for picture in probe_pictures(2)]
         shifts = range(0, 3 * (8 if self._is_3d else 2), 3)

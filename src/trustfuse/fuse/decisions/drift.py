@@ -7,7 +7,7 @@ from scipy.special import bdtrc, ndtri
 
 from trustfuse.core.latents import Latents
 from trustfuse.core.options import Options
-from trustfuse.fuse.decisions.atypicality import Atypicality
+from trustfuse.fuse.decisions.ood import OodScorer
 
 MOST_ROWS = 2000
 FEWEST_ROWS = 30
@@ -39,7 +39,7 @@ class Profile(Options):
         return int(shifts.argmax()) if shifts.max() > max(chance, _SMALLEST_SHIFT) else None
 
 
-def input_profiles(atypicality: Atypicality, latents: Latents) -> dict[str, Profile]:
+def input_profiles(atypicality: OodScorer, latents: Latents) -> dict[str, Profile]:
     return {
         name: Profile.of(values[latents.present[name]])
         for name, values in atypicality.coordinates(latents).items()

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from trustfuse.fuse.decisions.outcomes import truths
+from trustfuse.core.predictions import true_mask
 from trustfuse.fuse.decisions.settings import DecisionSettings
 
 # Keeps 10 * (1 - 0.9) from counting as less than one.
@@ -21,7 +21,7 @@ def rows_to_cover(coverage: float) -> int:
 
 def floors(probs: np.ndarray, targets: np.ndarray, settings: DecisionSettings) -> np.ndarray:
     """One floor, or one for each class, from labelled calibration rows."""
-    true = truths(targets, probs.shape[1])
+    true = true_mask(targets, probs.shape[1])
     overall = _floor(np.where(true, probs, 1.0).min(axis=1), settings.coverage)
     if not settings.per_class_coverage:
         return np.array([overall])

@@ -5,14 +5,18 @@ from collections.abc import Callable
 import numpy as np
 from pydantic import Field
 
+from trustfuse.core import predictions
 from trustfuse.core.latents import Examples, Latents, TrainingData
 from trustfuse.core.options import Options
-from trustfuse.core.prediction import Prediction
-from trustfuse.fuse.decisions import drift, outcomes
-from trustfuse.fuse.decisions.atypicality import Atypicality
+from trustfuse.core.predictions import Prediction, RowDecisions
+from trustfuse.core.sampling import one_per_group
+from trustfuse.fuse.decisions import drift
 from trustfuse.fuse.decisions.flags import DAMAGE, MISMATCH, ODD
-from trustfuse.fuse.decisions.patterns import (
+from trustfuse.fuse.decisions.ood import OodScorer
+from trustfuse.fuse.decisions.rules import (
     Pattern,
+    Rule,
+    Scored,
     by_pattern,
     mismatched,
     patterns_to_calibrate,
@@ -20,9 +24,7 @@ from trustfuse.fuse.decisions.patterns import (
     rows_for,
     showing,
 )
-from trustfuse.fuse.decisions.rules import Rule, Scored
 from trustfuse.fuse.decisions.settings import DecisionSettings
-from trustfuse.fuse.decisions.verdicts import Verdicts
 
 Predict = Callable[[Latents], Prediction]
 
@@ -42,7 +44,7 @@ class Calibration(Options):
 
 
 class DecisionLayer:
-    def __init__(self, atypicality: Atypicality, calibration: Calibration) -> None:
+    def __init__(self, atypicality: OodScorer, calibration: Calibration) -> None:
         self.atypicality, self.calibration = atypicality, calibration
         self.settings, self.shape = calibration.settings, atypicality.scaler.shape
         self.rules: dict[Pattern, Rule] = {rule.present: rule for rule in calibration.rules}
@@ -55,9 +57,7 @@ class DecisionLayer:
             self.rule(predict, data, p, _MOST_CALIBRATION_ROWS if all(p) else partial_rows)
             for p in patterns
         ]
-        usual = data.validation.latents.take(
-            outcomes.one_per_group(data.validation.groups, drift.MOST_ROWS)
-        )
+        usual = data.validation.latents.take(one_per_group(data.validation.groups, drift.MOST_ROWS))
         calibration = Calibration(
             settings=self.settings,
             rules=tuple(rules),
@@ -66,10 +66,10 @@ class DecisionLayer:
         )
         return DecisionLayer(self.atypicality, calibration)
 
-    def decide(self, predict: Predict, latents: Latents) -> Verdicts:
+    def decide(self, predict: Predict, latents: Latents) -> RowDecisions:
         names, prediction = self.shape.modalities, predict(latents)
         present, scores = presence(latents, names), self._scores(prediction, latents)
-        confidence = outcomes.confidence(prediction.probs, self.shape.task.multilabel)
+        confidence = predictions.confidence(prediction.probs, self.shape.task.multilabel)
         accepted = np.zeros(len(latents), bool)
         raised = np.zeros((len(latents), len(names) + 1), bool)
         columns = [*(DAMAGE + name for name in names), MISMATCH]
@@ -92,7 +92,9 @@ class DecisionLayer:
                 probs = predict(showing(latents.take(rows), names, rest)).probs
                 label_sets[rows] |= self._label_sets(probs, rest)
         accepted &= ~raised.any(axis=1)
-        return Verdicts(prediction, confidence, accepted, label_sets, present, damaged, strangers)
+        return RowDecisions(
+            prediction, confidence, accepted, label_sets, present, damaged, strangers
+        )
 
     def rule(self, predict: Predict, data: TrainingData, pattern: Pattern, limit: int) -> Rule:
         names = self.shape.modalities
@@ -126,7 +128,7 @@ class DecisionLayer:
 
     def _label_sets(self, probs: np.ndarray, present: np.ndarray) -> np.ndarray:
         """A set always holds the prediction, and every class where there is no rule."""
-        sets = outcomes.chosen(probs, self.shape.task.multilabel)
+        sets = predictions.predicted_mask(probs, self.shape.task.multilabel)
         for pattern, rows in by_pattern(present):
             rule = self.rules.get(pattern)
             sets[rows] |= probs[rows] >= rule.floors if rule else True

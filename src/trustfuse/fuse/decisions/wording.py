@@ -6,19 +6,19 @@ from itertools import compress
 import numpy as np
 
 from trustfuse.core.latents import Latents
+from trustfuse.core.predictions import RowDecisions
 from trustfuse.fuse.decisions import drift
 from trustfuse.fuse.decisions.acceptance import rows_to_accept
 from trustfuse.fuse.decisions.label_sets import rows_to_cover
 from trustfuse.fuse.decisions.layer import DecisionLayer
-from trustfuse.fuse.decisions.patterns import Pattern
-from trustfuse.fuse.decisions.verdicts import Verdicts
+from trustfuse.fuse.decisions.rules import Pattern
 
 
 def missing(modality: str) -> str:
     return f"{modality} is missing"
 
 
-def reasons(layer: DecisionLayer, verdicts: Verdicts, row: int) -> Iterator[str]:
+def reasons(layer: DecisionLayer, verdicts: RowDecisions, row: int) -> Iterator[str]:
     """The gravest first. An accepted row with every input has none."""
     names, present = layer.shape.modalities, tuple(verdicts.present[row].tolist())
     damaged = list(compress(names, verdicts.damaged[row]))
@@ -80,7 +80,7 @@ def promise(layer: DecisionLayer, pattern: Pattern) -> str:
     return f"{which}, {text}" + " This assumes that inputs go missing at random." * rule.masked
 
 
-def drift_signs(layer: DecisionLayer, latents: Latents, verdicts: Verdicts) -> Iterator[str]:
+def drift_signs(layer: DecisionLayer, latents: Latents, verdicts: RowDecisions) -> Iterator[str]:
     """How independent rows, as a whole, differ from the validation rows."""
     usual = layer.calibration
     if drift.too_many(verdicts.flagged, layer.settings.false_alarms):

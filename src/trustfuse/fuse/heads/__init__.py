@@ -1,1 +1,1 @@
-"""One file a head. A file is the head of the same name."""
+"""The fusion heads: a package for each main method, and one for the baselines."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from trustfuse.core.conditions import CLEAN
 from trustfuse.evaluate.report.answer import class_scores, weakest_classes
-from trustfuse.evaluate.report.blocks import Cell, Number, Section, Table, provenance
+from trustfuse.evaluate.report.blocks import Cell, Number, ReportTable, Section, provenance
 from trustfuse.evaluate.report.comparison import estimate, holm, verdict
 from trustfuse.evaluate.report.measures import COUNT, SHARE, Measure, measure_of
 from trustfuse.evaluate.report.previews import confident_errors, sent_to_review
@@ -24,10 +24,10 @@ def classes_section(study: Study, risk: Result) -> Section:
     ]
     columns = ["Class", "Rows", "Precision (%)", "Recall (%)", "F1 (%)"]
     caption, many = provenance(study, risk, [CLEAN]), len(rows) > _CLASSES_SHOWN
-    tables = [Table(f"All {len(rows)} classes", caption, columns, rows, folded=many)]
+    tables = [ReportTable(f"All {len(rows)} classes", caption, columns, rows, folded=many)]
     if many:
         title = f"The {_CLASSES_SHOWN} weakest classes"
-        tables.insert(0, Table(title, caption, columns, rows[:_CLASSES_SHOWN]))
+        tables.insert(0, ReportTable(title, caption, columns, rows[:_CLASSES_SHOWN]))
     intro = (
         f"How {study.chosen} does on each class, the weakest first. Few rows give a rough score."
     )
@@ -54,7 +54,7 @@ def comparison_section(study: Study, risk: Result, reference: str) -> Iterator[S
         f"are corrected for {len(gaps)} comparisons by Holm's method; the margins are not. "
     )
     caption += provenance(study, risk, [CLEAN])
-    table = Table(f"{measure.title} against {reference}", caption, columns, rows)
+    table = ReportTable(f"{measure.title} against {reference}", caption, columns, rows)
     intro = f"Which differences from {reference} are more than the luck of the test split."
     yield Section("Paired comparisons", intro, tables=[table])
 

@@ -5,8 +5,8 @@ from trustfuse.evaluate.report.blocks import (
     Cell,
     Column,
     Number,
+    ReportTable,
     Section,
-    Table,
     provenance,
     score_table,
 )
@@ -32,7 +32,7 @@ def section(study: Study, result: Result) -> Section:
     ]
     columns = ["Condition", *(measure_of(metric).title for metric in _METRICS)]
     caption = provenance(study, result, result.conditions)
-    tables.append(Table(f"{study.chosen} under each condition", caption, columns, rows))
+    tables.append(ReportTable(f"{study.chosen} under each condition", caption, columns, rows))
     for metric in ("accepted_share", "accepted_error"):
         title = f"{measure_of(metric).title} under each condition"
         each = (Column(condition, metric, condition) for condition in result.conditions)

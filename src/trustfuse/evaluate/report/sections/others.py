@@ -1,19 +1,12 @@
 """The sections that are mostly one table."""
 
 from trustfuse.core.conditions import CLEAN
+from trustfuse.evaluate.perturbations import SHUFFLED
 from trustfuse.evaluate.report.blocks import Chart, Column, Section, provenance, score_table
-from trustfuse.evaluate.report.charts import (
-    BLUE,
-    NAMED_HEADS,
-    VERMILION,
-    Style,
-    head_styles,
-    panel,
-)
+from trustfuse.evaluate.report.charts import BLUE, NAMED_HEADS, VERMILION, Style, head_styles, panel
 from trustfuse.evaluate.report.measures import measure_of
 from trustfuse.evaluate.report.results import Result, Study
 from trustfuse.evaluate.report.sections import stress
-from trustfuse.evaluate.swaps import SHUFFLED
 
 
 def plain(study: Study, result: Result, title: str = "Scores", intro: str = "") -> Section:

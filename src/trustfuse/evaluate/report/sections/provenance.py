@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trustfuse.evaluate.report.blocks import Cell, Number, Section, Table
+from trustfuse.evaluate.report.blocks import Cell, Number, ReportTable, Section
 from trustfuse.evaluate.report.measures import COUNT, measure_of
 from trustfuse.evaluate.report.results import Stat, Study
 
@@ -41,8 +41,8 @@ def section(study: Study) -> Section:
         "versions": study.about["versions"],
     }
     tables = [
-        Table("Methods", caption, columns, methods, folded=True),
-        Table(
+        ReportTable("Methods", caption, columns, methods, folded=True),
+        ReportTable(
             "Encoders, protocols and versions",
             caption,
             ["Setting", "Value"],

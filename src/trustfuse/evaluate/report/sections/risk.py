@@ -2,14 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from trustfuse.core.conditions import CLEAN
 from trustfuse.evaluate.metrics import ALL_METRICS
 from trustfuse.evaluate.protocols.risk import TIERS
 from trustfuse.evaluate.report.blocks import Chart, Column, Section, provenance, score_table
-from trustfuse.evaluate.report.charts import head_styles, panel
+from trustfuse.evaluate.report.charts import DASHED, head_styles, panel
 from trustfuse.evaluate.report.measures import measure_of
 from trustfuse.evaluate.report.results import Result, Study
-from trustfuse.evaluate.report.sections.calibration import reliability_chart
 
 _TIER_CONDITIONS = [f"risk:{tier}" for tier in TIERS]
 _QUALITY = ("accuracy", "macro_f1", "auroc", "map")
@@ -93,3 +94,18 @@ def _coverage(study: Study, result: Result) -> tuple[Chart, dict[str, Any]]:
     caption += provenance(study, result, [CLEAN], one_seed=True)
     chart = Chart("Error against coverage", caption, plot.figure, on_page=False)
     return chart, {"chart": chart, "rows": rows, "curves": list(curves.items())}
+
+
+def reliability_chart(study: Study, result: Result, condition: str) -> Chart:
+    styles = head_styles(study, study.drawn)
+    plot = panel("Stated confidence (%)", "Accuracy (%)", styles | {"calibrated": DASHED})
+    lowest = 100.0
+    for head, style in styles.items():
+        bins = result.blocks("reliability", head, condition=condition)[0]
+        confidence, accuracy = (100 * np.array(bins[name]) for name in ("confidence", "accuracy"))
+        plot.axes.plot(confidence, accuracy, **style)
+        lowest = confidence.min(initial=lowest)
+    plot.axes.plot([lowest, 100], [lowest, 100], **DASHED)
+    caption = "Ten bins of equal mass; below the dashed line a head is overconfident. "
+    caption += provenance(study, result, [condition], one_seed=True)
+    return Chart(f"Reliability: {condition}", caption, plot.figure)

@@ -5,12 +5,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from trustfuse.core.conditions import CLEAN, Condition
-from trustfuse.evaluate.latent_damage import MASK, MISSING
-from trustfuse.evaluate.report.blocks import Chart, Column, Section, Table, provenance, score_table
+from trustfuse.evaluate.perturbations import MASK, MISSING
+from trustfuse.evaluate.report.blocks import (
+    Chart,
+    Column,
+    ReportTable,
+    Section,
+    provenance,
+    score_table,
+)
 from trustfuse.evaluate.report.charts import DASHED, head_styles, panel
 from trustfuse.evaluate.report.measures import measure_of
 from trustfuse.evaluate.report.results import Result, Study
-from trustfuse.evaluate.report.sections.calibration import reliability_chart
+from trustfuse.evaluate.report.sections.risk import reliability_chart
 
 _SEVERITIES = {MISSING: "Share of rows without it", MASK: "Share of features masked"}
 _INNER_READINGS = ("uncertainty", "projector_norm")
@@ -45,7 +52,7 @@ def section(study: Study, result: Result) -> Section:
     return Section("Damaged and missing inputs", intro, charts, list(tables(study, result)))
 
 
-def tables(study: Study, result: Result) -> Iterator[Table]:
+def tables(study: Study, result: Result) -> Iterator[ReportTable]:
     # Damage to several modalities at once has a table of its own.
     groups: dict[str, dict[str, str]] = defaultdict(dict)
     for condition in result.damaged:

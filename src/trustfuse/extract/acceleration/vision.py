@@ -1,0 +1,80 @@
+"""Preparing a vision model for inference: BatchNorm folded, channels last, fast convolutions."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, fx, nn
+
+from trustfuse.extract.acceleration import graphs
+from trustfuse.extract.acceleration.convolution import COLOURS, PackedConv, fastest_convolution
+from trustfuse.extract.acceleration.cuda import CudnnConv
+from trustfuse.extract.acceleration.integer_convolution import suited_to_integers, use_integers
+from trustfuse.extract.acceleration.linear import for_inference
+from trustfuse.extract.acceleration.stems import speed_up_pooling
+from trustfuse.extract.runtime.devices import Device
+
+
+@torch.no_grad()
+def tune_vision(model: nn.Module, device: Device, run: Callable[[], Tensor]) -> torch.dtype:
+    """Freeze a float32 CPU `model` in place, speed its parts up, and move it to `device`.
+
+    `run` passes inputs of the usual size through the model. Returns the type to give pixels in.
+    """
+    model.eval().requires_grad_(False)
+    parts = dict(graphs.traced_parts(model))
+    for name, (given, expected) in _watch(model, parts, run).items():
+        graphs.fold_batch_norms(part := parts[name])
+        values = graphs.values_in(part, given.clone())
+        found = values.get(next(iter(part.graph.output_node().all_input_nodes)))
+        # A trace misses what a layer does in place to a tensor that another still reads.
+        if found is None or (found - expected).norm() > 1e-3 * expected.norm():
+            continue
+        _fuse(part, values, device)
+        part.delete_all_unused_submodules()
+        part.recompile()
+        model.set_submodule(name, part)
+    plain = [module for module in model.modules() if isinstance(module, nn.Conv2d)]
+    for conv in plain:
+        conv.weight.data = conv.weight.data.contiguous(memory_format=torch.channels_last)
+    for_inference(model, device)
+    kept = any(isinstance(m, PackedConv) and m.own_type == torch.float32 for m in model.modules())
+    return torch.float32 if kept and all(c.in_channels != COLOURS for c in plain) else device.dtype
+
+
+def _watch(
+    model: nn.Module, parts: dict[str, fx.GraphModule], run: Callable[[], Tensor]
+) -> dict[str, tuple[Tensor, Tensor]]:
+    """The input and the output of each part that maps a tensor to a tensor."""
+    names = {model.get_submodule(name): name for name in parts}
+    inputs: dict[str, Tensor] = {}
+    seen: dict[str, tuple[Tensor, Tensor]] = {}
+
+    def before(module: nn.Module, given: tuple[object, ...]) -> None:
+        if given and isinstance(given[0], Tensor):
+            inputs[names[module]] = given[0].clone()
+
+    def after(module: nn.Module, _: object, output: object) -> None:
+        if isinstance(output, Tensor) and (name := names[module]) in inputs:
+            seen[name] = inputs[name], output.clone()
+
+    hooks = [module.register_forward_pre_hook(before) for module in names]
+    hooks += [module.register_forward_hook(after) for module in names]
+    if hooks:
+        run()
+    for hook in hooks:
+        hook.remove()
+    return seen
+
+
+def _fuse(part: fx.GraphModule, values: dict[fx.Node, Tensor], device: Device) -> None:
+    shapes = {node: value.shape for node, value in values.items()}
+    steps = graphs.steps_of(part, shapes.get)
+    integral = suited_to_integers(steps) if device.int8 else []
+    for step in (step for step in steps if step not in integral):
+        if device.has_onednn:
+            step.compute_by(fastest_convolution(step, shapes[step.source], device))
+        elif CudnnConv.suits(step, device):
+            step.compute_by(CudnnConv(step))
+    use_integers(integral, values, device.dtype)
+    if device.has_onednn:
+        speed_up_pooling(steps)

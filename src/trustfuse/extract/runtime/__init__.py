@@ -1,0 +1,1 @@
+"""Running encoders: devices, batches, workers and clusters."""

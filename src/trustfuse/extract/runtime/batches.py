@@ -1,0 +1,148 @@
+"""Cutting the inputs into tasks and batches, decoding them, and gathering their values."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from trustfuse.core.errors import UnreadableInputError
+from trustfuse.core.rows import DIGEST
+from trustfuse.core.samples import Input
+from trustfuse.extract.damage import SeededCorruption
+from trustfuse.extract.encoder import Network
+from trustfuse.extract.runtime.engine import require_one_width
+from trustfuse.extract.selection import EncoderSpec
+
+# Sorting only within a block keeps stored rows near their neighbours in the table.
+_SORTED_BLOCK, _TASKS_IN_BLOCK = 4096, 16
+_CHARACTERS_PER_VIEW = 64
+_SMALLEST_TASK = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One input, to be decoded once and encoded in each variant. None is the clean one."""
+
+    digest: bytes
+    sources: Input
+    variants: tuple[SeededCorruption | None, ...] = (None,)
+
+    @property
+    def text(self) -> str:
+        return "".join([source.value for source in self.sources if isinstance(source.value, str)])
+
+    @property
+    def on_disk(self) -> bool:
+        return any(source.location for source in self.sources)
+
+    @property
+    def cost(self) -> float:
+        """In views. A long text counts for several, so that no task runs for minutes."""
+        views = max(len(self.sources), len(self.text) / _CHARACTERS_PER_VIEW)
+        return views * len(self.variants)
+
+
+Piece = list[tuple[Item, int]]
+"""Sources to decode together, each as its item and its position there."""
+
+
+@dataclass
+class Outcome:
+    exact: bool
+    rows: dict[SeededCorruption | None, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    """For each variant, digests and their values."""
+    unreadable: dict[bytes, str] = field(default_factory=dict)
+
+
+def cut(
+    items: Sequence[Item],
+    size: int,
+    workers: int,
+    lengths: Callable[[Sequence[str]], Sequence[int]] | None = None,
+) -> Iterator[list[Item]]:
+    """Tasks of about `size` views, which shrink near the end so that workers finish together.
+
+    Texts go longest first, by `lengths` or else by characters.
+    """
+    costs = np.fromiter((item.cost for item in items), float, len(items))
+    remaining, step = float(costs.sum()), max(_SORTED_BLOCK, _TASKS_IN_BLOCK * size)
+    task: list[Item] = []
+    cost, enough = 0.0, 0.0
+    for start in range(0, len(items), step):
+        texts = [item.text for item in items[start : start + step]]
+        ranks = lengths(texts) if lengths and len(texts) > 1 else [len(text) for text in texts]
+        for position in (start + np.argsort(np.negative(ranks), kind="stable")).tolist():
+            if not task:
+                enough = min(size, max(_SMALLEST_TASK, remaining / (2 * workers)))
+            task.append(items[position])
+            if (cost := cost + costs.item(position)) >= enough:
+                yield task
+                task, cost, remaining = [], 0.0, remaining - cost
+    if task:
+        yield task
+
+
+@dataclass
+class Decoded:
+    views: Sequence[Any]
+    """Of each readable source in turn, one for each of its item's variants."""
+    unreadable: dict[int, str]
+    """The reason, by position in the piece."""
+
+
+Encoded = tuple[np.ndarray, dict[int, str]]
+"""A `Decoded`, with values in place of its views."""
+
+
+def pieces(task: Sequence[Item], size: int) -> Iterator[Piece]:
+    """Each of about `size` views, so that an input of many sources is never in memory whole."""
+    piece: Piece = []
+    views = 0
+    for item in task:
+        for part in range(len(item.sources)):
+            piece.append((item, part))
+            if (views := views + len(item.variants)) >= size:
+                yield piece
+                piece, views = [], 0
+    if piece:
+        yield piece
+
+
+def decode(network: Network, piece: Piece) -> Decoded:
+    views, unreadable = [], {}
+    for position, (item, part) in enumerate(piece):
+        source = item.sources[part]
+        try:
+            view = network.view(source)
+            views += [d.apply(view, item.digest, part) if d else view for d in item.variants]
+        except UnreadableInputError as error:
+            unreadable[position] = f"{source.location}: {error}" if source.location else str(error)
+    return Decoded(network.arrange(views) if views else (), unreadable)
+
+
+def outcome_of(done: Iterable[tuple[Piece, Encoded]], exact: bool, choice: EncoderSpec) -> Outcome:
+    """An input's row is the mean over its sources. One unreadable source spoils the input."""
+    outcome, blocks, count = Outcome(exact), [], 0
+    owners: dict[SeededCorruption | None, dict[bytes, list[int]]] = {}
+    for piece, (values, unreadable) in done:
+        blocks += [values] if len(values) else []
+        for position, (item, _) in enumerate(piece):
+            if position in unreadable:
+                outcome.unreadable.setdefault(item.digest, unreadable[position])
+                continue
+            for damage in item.variants:
+                owners.setdefault(damage, {}).setdefault(item.digest, []).append(count)
+                count += 1
+    if not blocks:
+        return outcome
+    require_one_width({block.shape[1] for block in blocks}, choice)
+    values = np.concatenate(blocks)
+    for damage, by_input in owners.items():
+        if kept := {d: parts for d, parts in by_input.items() if d not in outcome.unreadable}:
+            rows = values[[parts[0] for parts in kept.values()]]
+            for row, parts in enumerate(kept.values()):
+                if len(parts) > 1:
+                    rows[row] = values[parts].mean(axis=0)
+            outcome.rows[damage] = np.array(list(kept), dtype=DIGEST), rows
+    return outcome

@@ -1,0 +1,98 @@
+"""How unlike the training rows each input is: the damage score of heads that have none."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trustfuse.core.latents import Latents
+from trustfuse.core.torch_settings import seeded
+from trustfuse.fuse.batch import Shape
+from trustfuse.fuse.linalg import inverse_deviation, principal_axes
+from trustfuse.fuse.scaling import Scaler, blocks
+
+_AXES = 24
+# With fewer, the axes would fit these very rows, which would then look unlike any others.
+_ROWS_AN_AXIS = 20
+_SAMPLE_ROWS = 2000
+# Without it, a row that chances to lie near the mean would have an extreme logarithm.
+_FLOOR = 0.05
+
+
+class PcaDistances(nn.Module):
+    """Clean rows lie in a shell about their mean. Noise moves a row out of it, and blanking in.
+
+    Its two radii are the whitened length along the principal axes, and the length off them.
+    """
+
+    axes: Tensor
+    whitening: Tensor
+    typical: Tensor
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("axes", "whitening", "typical", "centre", "spread"):
+            self.register_buffer(name, torch.zeros(0))
+
+    def fit(self, rows: Tensor) -> None:
+        # The rows that chose the axes lie closer to them than new rows do.
+        held_out, rest = rows[::4], rows[torch.arange(len(rows)) % 4 > 0]
+        count = min(_AXES, (rows.shape[1] + 1) // 2, len(rest) // _ROWS_AN_AXIS)
+        self.axes, variances = principal_axes(rest, count)
+        self.whitening = inverse_deviation(variances)
+        self.typical = self._squares(held_out)[1].mean(dim=0).nan_to_num().clamp(min=1e-3)
+        radii = self._log_radii(self._squares(held_out)[1])
+        self.centre = radii.mean(dim=0).nan_to_num()
+        self.spread = (radii - self.centre).square().mean(dim=0).sqrt().nan_to_num().clamp(min=0.01)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """(rows, 2 + axes): both radii in standard deviations, then the whitened coordinates."""
+        along, squares = self._squares(rows)
+        return torch.cat([(self._log_radii(squares) - self.centre) / self.spread, along], dim=1)
+
+    def _squares(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        along = rows @ self.axes
+        off = (rows.square().sum(dim=1) - along.square().sum(dim=1)).clamp(min=0)
+        along = along * self.whitening
+        return along, torch.stack([along.square().sum(dim=1), off], dim=1)
+
+    def _log_radii(self, squares: Tensor) -> Tensor:
+        return (squares / self.typical + _FLOOR).log()
+
+
+class OodScorer(nn.Module):
+    """It scales the features itself, since a head may leave them unscaled."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.scaler = Scaler(shape)
+        self.shells = nn.ModuleList(PcaDistances() for _ in shape.modalities)
+
+    def fit(self, train: Latents) -> "OodScorer":
+        rng = np.random.default_rng(0)
+        sample = train.take(np.sort(rng.permutation(len(train))[:_SAMPLE_ROWS]))
+        batch = self.scaler.fit(sample, "standard").read(sample, rng.permutation(len(sample)))
+        with seeded(0, self.scaler.device):
+            for shell, rows, present in zip(
+                self.shells, batch.features, batch.present.T, strict=True
+            ):
+                assert isinstance(shell, PcaDistances)
+                shell.fit(rows[present])
+        return self
+
+    def coordinates(self, latents: Latents) -> dict[str, np.ndarray]:
+        """For each modality, what `PcaDistances` gives. An absent row's values mean nothing."""
+        batches = (self.scaler.read(latents, rows) for rows in blocks(np.arange(len(latents))))
+        parts = [
+            [shell(rows) for shell, rows in zip(self.shells, batch.features, strict=True)]
+            for batch in batches
+        ]
+        columns = (torch.cat(column).numpy() for column in zip(*parts, strict=True))
+        return dict(zip(self.scaler.shape.modalities, columns, strict=True))
+
+    def scores(self, latents: Latents) -> dict[str, np.ndarray]:
+        return {
+            name: np.linalg.norm(values[:, :2], axis=1)
+            for name, values in self.coordinates(latents).items()
+        }

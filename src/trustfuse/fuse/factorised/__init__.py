@@ -1,1 +1,0 @@
-"""The parts of AEMRL: evidence generators, dynamic factors and information critics."""

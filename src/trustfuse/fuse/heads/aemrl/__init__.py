@@ -1,0 +1,1 @@
+"""Adaptive evidential multimodal representation learning (AEMRL)."""

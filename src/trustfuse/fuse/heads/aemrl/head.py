@@ -1,0 +1,162 @@
+"""Adaptive evidential multimodal representation learning (doi 10.24963/ijcai.2026/128).
+
+A reconstruction from the paper's prose. It settles two gaps: a modality's relevance, which needs
+labels, is a running estimate from training; and the factors add to the evidence that is fused.
+"""
+
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from trustfuse.fuse.batch import Batch, Output, Shape
+from trustfuse.fuse.head import Head, HeadOptions, SearchSpace
+from trustfuse.fuse.heads.aemrl.critics import Critics
+from trustfuse.fuse.heads.aemrl.networks import Factorisation, Factors, Generators, correlation
+from trustfuse.fuse.heads.evidential import (
+    evidence_of,
+    evidential_loss,
+    mean_probs,
+    opinion_output,
+    vacuity,
+)
+from trustfuse.fuse.heads.late_fusion import experts_loss, experts_output
+from trustfuse.fuse.layers import StackedLinear, projections
+from trustfuse.fuse.maths import blend, cross_entropy, shares, symmetric_kl
+
+_LEAST_RELEVANCE = 1e-3
+_RELEVANCE_RATE = 0.1
+
+
+class AemrlOptions(HeadOptions):
+    learning_rate: PositiveFloat = 3e-3
+    schedule: Literal["constant", "cosine"] = "cosine"
+    epochs: PositiveInt = 30
+    width: PositiveInt | None = None
+    """Of the projected features; by default the number of classes, from 32 to 256."""
+    hidden: PositiveInt | None = None
+    """Of a generator; by default 128, or fewer where all classes would have over 2,048."""
+    factors: PositiveInt = 8
+    annealing_epochs: PositiveInt = 50
+    evidence_weight: NonNegativeFloat = 1.0
+    factor_weight: NonNegativeFloat = 0.5
+    orthogonality_weight: NonNegativeFloat = 0.1
+    unique_weight: NonNegativeFloat = 0.5
+    """beta."""
+
+    # The paper's ablations.
+    evidential: bool = True
+    generators: Literal["per-class", "monolithic"] = "per-class"
+    factorisation: Factorisation = "hypernetwork"
+    conflict_scale: NonNegativeFloat = 2.5
+    """kappa. Zero turns conflict scaling off."""
+    fusion: Literal["adaptive", "average"] = "adaptive"
+
+
+class Reading(NamedTuple):
+    evidence: Tensor
+    """(rows, modalities, questions, answers), from the generators alone."""
+    uncertainty: Tensor
+    """(rows, modalities), of that evidence."""
+    shared: Tensor
+    unique: Tensor
+    logits: Tensor
+    """Like `evidence`, with what the factors add."""
+    weights: Tensor
+    """(rows, modalities), proportional to relevance * (1 - uncertainty)."""
+
+
+class Aemrl(Head):
+    """Per-class evidence steers a factorisation, and conflict scales the fused evidence down."""
+
+    Options = AemrlOptions
+    options: AemrlOptions
+    search = SearchSpace(weight_decay=(1e-2, 3e-3, 5e-4, 1e-5))
+
+    relevance: Tensor
+
+    def __init__(self, shape: Shape, options: AemrlOptions) -> None:
+        super().__init__(shape, options)
+        modalities, classes = len(shape.widths), len(shape.task.classes)
+        monolithic = options.generators == "monolithic"
+        width = options.width or min(max(classes, 32), 256)
+        hidden = options.hidden or (128 if monolithic else min(max(2048 // classes, 4), 128))
+        self.projections = projections(shape, width)
+        self.generators = Generators(shape, width, hidden, monolithic=monolithic)
+        self.factors = Factors(modalities, width, options.factors, options.factorisation)
+        self.readout = StackedLinear(
+            modalities, 2 * options.factors, shape.questions * shape.answers
+        )
+        self.critics = Critics(shape, options.factors)
+        self.register_buffer("relevance", torch.full((modalities,), _LEAST_RELEVANCE))
+
+    def read(self, batch: Batch) -> Reading:
+        latents = self.projections(batch.features).transpose(0, 1)
+        logits = self.generators(latents)
+        evidence = evidence_of(logits, batch.present, exponential=True)
+        uncertainty = vacuity(evidence).mean(dim=-1)
+        # A signal that steers: no loss may bend it to get other factors or weights.
+        signal = uncertainty.detach() * self.options.evidential
+        shared, unique = self.factors(latents, signal.T)
+        added = self.readout(torch.cat([shared, unique], dim=-1)).transpose(0, 1)
+        weights = batch.equal_shares
+        if self.options.fusion == "adaptive":
+            weights = shares(self.relevance * (1 - signal).clamp(min=1e-6) * batch.present)
+        return Reading(
+            evidence, uncertainty, shared, unique, logits + added.view_as(logits), weights
+        )
+
+    def _fuse(self, reading: Reading, present: Tensor) -> tuple[Tensor, Tensor]:
+        views = evidence_of(reading.logits, present, exponential=True)
+        return views, conflict_scaled(views, reading.weights, present, self.options.conflict_scale)
+
+    def probabilities(self, batch: Batch) -> Tensor:
+        if not self.options.evidential:
+            return self(batch).probs
+        return mean_probs(self._fuse(self.read(batch), batch.present)[1])
+
+    def forward(self, batch: Batch) -> Output:
+        reading = self.read(batch)
+        if not self.options.evidential:
+            return experts_output(reading.logits, reading.weights, batch)
+        views, fused = self._fuse(reading, batch.present)
+        output = opinion_output(fused, views, batch.present)
+        readings = {
+            "uncertainty": reading.uncertainty,
+            "projector_norm": self.factors.projector_norm(reading.uncertainty.T).T,
+        }
+        return replace(
+            output, trust=reading.weights, by_modality={**output.by_modality, **readings}
+        )
+
+    def loss(self, batch: Batch, epoch: int) -> Tensor:
+        options, reading = self.options, self.read(batch)
+        loss = self._factor_loss(reading, batch)
+        if not options.evidential:
+            return loss + experts_loss(reading.logits, reading.weights, batch)
+        kl_weight = min(1.0, epoch / options.annealing_epochs)
+        own = evidential_loss(
+            reading.evidence, batch.targets, kl_weight, batch.present, gradient_only=self.training
+        )
+        own = own + options.orthogonality_weight * self.generators.overlap()
+        fused = self._fuse(reading, batch.present)[1]
+        return (
+            loss + options.evidence_weight * own + cross_entropy((fused + 1).log(), batch.targets)
+        )
+
+    def _factor_loss(self, reading: Reading, batch: Batch) -> Tensor:
+        """The factors' objective and the second critic's. Also updates the running relevance."""
+        bounds = self.critics(reading.shared, reading.unique, batch)
+        estimate = (bounds.shared + bounds.unique).detach().clamp(min=_LEAST_RELEVANCE)
+        self.relevance = self.relevance.lerp(estimate, _RELEVANCE_RATE * batch.present.any(dim=0))
+        information = (self.options.unique_weight * bounds.unique_upper - bounds.shared).sum()
+        overlap = correlation(reading.shared, reading.unique, batch.present.T)
+        return self.options.factor_weight * (information + overlap) - bounds.unique.sum()
+
+
+def conflict_scaled(views: Tensor, weights: Tensor, present: Tensor, kappa: float) -> Tensor:
+    """sum_m gamma_m e_m / (1 + kappa * Delta), where Delta sums symmetric KL over pairs."""
+    conflict = symmetric_kl(mean_probs(views), present)
+    return blend(views, weights) / (1 + kappa * conflict[..., None])

@@ -1,0 +1,1 @@
+"""The published methods that GMF, AEMRL and `trust` are compared with, one a file."""

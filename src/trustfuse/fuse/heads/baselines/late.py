@@ -1,0 +1,22 @@
+"""Late fusion, as in the QMF code (Zhang et al., ICML 2023)."""
+
+from torch import Tensor
+
+from trustfuse.fuse.batch import Batch, Output, Shape
+from trustfuse.fuse.head import Head, HeadOptions
+from trustfuse.fuse.heads.late_fusion import experts_loss, experts_output
+from trustfuse.fuse.layers import classifiers
+
+
+class Late(Head):
+    """The mean of the present modalities' logits."""
+
+    def __init__(self, shape: Shape, options: HeadOptions) -> None:
+        super().__init__(shape, options)
+        self.classifiers = classifiers(shape)
+
+    def forward(self, batch: Batch) -> Output:
+        return experts_output(self.classifiers(batch.features), batch.equal_shares, batch)
+
+    def loss(self, batch: Batch, epoch: int) -> Tensor:
+        return experts_loss(self.classifiers(batch.features), batch.equal_shares, batch)

@@ -1,0 +1,44 @@
+"""The multimodal transfer module (Joze et al., CVPR 2020).
+
+Adapted: one block on pooled features, where the source has three inside its encoders; and the
+squeeze, half the joined width, is capped at `width`.
+"""
+
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from trustfuse.fuse.batch import Batch, Output, Shape
+from trustfuse.fuse.head import Head, HeadOptions
+from trustfuse.fuse.heads.baselines._networks import hidden_layer
+from trustfuse.fuse.heads.late_fusion import experts_output
+from trustfuse.fuse.layers import classifiers
+from trustfuse.fuse.maths import blend, cross_entropy
+
+
+class MmtmOptions(HeadOptions):
+    width: PositiveInt = 64
+
+
+class Mmtm(Head):
+    """All modalities together gate each one's features. The logits are then averaged."""
+
+    Options = MmtmOptions
+
+    def __init__(self, shape: Shape, options: MmtmOptions) -> None:
+        super().__init__(shape, options)
+        joined = sum(shape.widths)
+        squeezed = min(max(joined // 2, 1), options.width)
+        self.squeeze = hidden_layer(joined, squeezed)
+        self.excite = nn.Linear(squeezed, joined)
+        self.classifiers = classifiers(shape)
+
+    def forward(self, batch: Batch) -> Output:
+        return experts_output(self._logits(batch), batch.equal_shares, batch)
+
+    def loss(self, batch: Batch, epoch: int) -> Tensor:
+        return cross_entropy(blend(self._logits(batch), batch.equal_shares), batch.targets)
+
+    def _logits(self, batch: Batch) -> Tensor:
+        joined = batch.joined
+        gated = joined * self.excite(self.squeeze(joined)).sigmoid()
+        return self.classifiers(gated.split(self.shape.widths, dim=1))

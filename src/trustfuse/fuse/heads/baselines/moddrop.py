@@ -1,0 +1,29 @@
+"""ModDrop (Neverova et al., 2015): concatenation, with whole modalities hidden in training.
+
+Adapted: one linear layer, a rate of 0.1, and a row never loses all that it has.
+"""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from trustfuse.fuse.batch import Batch
+from trustfuse.fuse.head import HeadOptions
+from trustfuse.fuse.heads.baselines.concat import Concat
+
+
+class ModDropOptions(HeadOptions):
+    drop_rate: float = Field(0.1, ge=0, lt=1)
+
+
+class ModDrop(Concat):
+    Options = ModDropOptions
+    trains_with_absences = True
+
+    def loss(self, batch: Batch, epoch: int) -> Tensor:
+        return super().loss(batch.keeping(survivors(batch.present, self.options.drop_rate)), epoch)
+
+
+def survivors(present: Tensor, rate: float) -> Tensor:
+    kept = present & (torch.rand(present.shape, device=present.device) >= rate)
+    return torch.where(kept.any(dim=1, keepdim=True), kept, present)

@@ -1,0 +1,53 @@
+"""Predictive dynamic fusion (Cao et al., ICML 2024).
+
+Adapted: sums over the other modalities extend the two-modality code; one linear layer replaces
+three with no activation between them; and validation scores the test-time rule.
+"""
+
+from torch import Tensor
+
+from trustfuse.fuse.batch import Batch, Output, Shape
+from trustfuse.fuse.head import HeadOptions
+from trustfuse.fuse.heads.baselines.late import Late
+from trustfuse.fuse.heads.late_fusion import experts_loss, experts_output
+from trustfuse.fuse.layers import projections
+from trustfuse.fuse.maths import TINY, at_truth, masked_mean, masked_softmax, shares
+
+_MARGIN = 1e-6
+
+
+class Pdf(Late):
+    """Weighs a modality by a regressor's guess at its probability for the true class."""
+
+    def __init__(self, shape: Shape, options: HeadOptions) -> None:
+        super().__init__(shape, options)
+        self.regressors = projections(shape, 1)
+
+    def forward(self, batch: Batch) -> Output:
+        logits = self.classifiers(batch.features)
+        belief = co_belief(self._guesses(batch), batch.present)
+        belief = belief * relative_calibration(logits.softmax(dim=-1), batch.present)
+        return experts_output(logits, masked_softmax(belief, batch.present), batch)
+
+    def loss(self, batch: Batch, epoch: int) -> Tensor:
+        logits, guesses = self.classifiers(batch.features), self._guesses(batch)
+        weights = masked_softmax(co_belief(guesses.detach(), batch.present), batch.present)
+        truth, judged = at_truth(logits.detach().softmax(dim=-1), batch)
+        error = masked_mean((guesses - truth).abs().T, judged.T)
+        return experts_loss(logits, weights, batch) + error
+
+    def _guesses(self, batch: Batch) -> Tensor:
+        return self.regressors(batch.features).squeeze(-1).sigmoid()
+
+
+def co_belief(guesses: Tensor, present: Tensor) -> Tensor:
+    """q_m + sum_{j != m} ln q_j / sum_j ln q_j."""
+    return guesses + 1 - shares(-guesses.clamp(_MARGIN, 1 - _MARGIN).log() * present)
+
+
+def relative_calibration(probs: Tensor, present: Tensor) -> Tensor:
+    """min(1, D_m / mean_{j != m} D_j), where D is the mean distance from uniform probabilities."""
+    own = (probs - 1 / probs.shape[-1]).abs().mean(dim=(2, 3)) * present
+    count = (present.sum(dim=1, keepdim=True) - 1).clamp(min=1)
+    others = (own.sum(dim=1, keepdim=True) - own) / count
+    return (own / others.clamp(min=TINY)).clamp(max=1)

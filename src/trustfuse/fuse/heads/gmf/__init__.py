@@ -1,0 +1,1 @@
+"""Geometry-based multimodal fusion (GMF): velocity fields, transport costs and gates."""

@@ -1,0 +1,1 @@
+"""`trust`, the default head."""

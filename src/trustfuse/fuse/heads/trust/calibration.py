@@ -1,0 +1,70 @@
+"""From each expert's raw scores to calibrated evidence: log p(answer | input) - log prior."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from trustfuse.fuse.maths import cross_entropy
+
+_ITERATIONS = 60
+_UNITS = (5.0, 2.0, 0.5, 0.5)
+"""Each term's usual size, so that the weights are of order one."""
+
+
+def minimise(module: nn.Module, loss: Callable[[], Tensor], rows: int, spread: float) -> None:
+    """Move the module's parameters to the least `loss`, a mean over `rows`, by L-BFGS.
+
+    The prior is Gaussian, of deviation `spread` round the present values, so a parameter that
+    the rows say nothing of keeps its default.
+    """
+    from scipy.optimize import minimize
+
+    parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    start = parameters_to_vector(parameters).detach()
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        vector_to_parameters(torch.as_tensor(point).to(start), parameters)
+        moved = (parameters_to_vector(parameters) - start).square().sum()
+        value = loss() + moved / (2 * spread**2 * max(rows, 1))
+        slopes = torch.autograd.grad(value, parameters)
+        return value.item(), parameters_to_vector(slopes).double().cpu().numpy()
+
+    limits = {"maxiter": _ITERATIONS, "maxfun": 2 * _ITERATIONS, "ftol": 1e-6}
+    with torch.enable_grad():
+        found = minimize(
+            objective, start.double().cpu().numpy(), method="L-BFGS-B", jac=True, options=limits
+        )
+    vector_to_parameters(torch.as_tensor(found.x).to(start), parameters)
+
+
+class Evidence(nn.Module):
+    """Logits are a weighted sum of four terms: the kernel's scores, the same in units of each
+    answer's deviation (which rare answers need), the log prior, and the network's logits.
+    """
+
+    def __init__(self, experts: int) -> None:
+        super().__init__()
+        self.weights = nn.Parameter(torch.tensor([1.0, 0.0, 1.0, 0.5]).repeat(experts, 1))
+
+    def fit(self, terms: Tensor, targets: Tensor, present: Tensor) -> None:
+        def loss() -> Tensor:
+            return cross_entropy(self._logits(terms), targets, present)
+
+        minimise(self, loss, len(targets), spread=1.5)
+
+    def forward(self, terms: Tensor, prior: Tensor) -> Tensor:
+        return self._logits(terms).log_softmax(dim=-1) - prior.log()
+
+    def _logits(self, terms: Tensor) -> Tensor:
+        return (terms * self.weights[:, :, None, None]).sum(dim=2)
+
+
+def terms_of(scores: Tensor, logits: Tensor | None, prior: Tensor) -> Tensor:
+    """(rows, experts, 4, questions, answers)."""
+    network = torch.zeros_like(scores) if logits is None else logits.log_softmax(dim=-1)
+    standard = scores * (prior * (1 - prior)).clamp(min=1e-6).rsqrt()
+    terms = scores, standard, prior.log().expand_as(scores), network.clamp(min=-30)
+    return torch.stack([unit * term for unit, term in zip(_UNITS, terms, strict=True)], dim=2)

@@ -1,0 +1,104 @@
+"""Kernel ridge regression that can answer as if a fold of its rows had never been seen."""
+
+import itertools
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+_SEARCH_ROWS = 800
+
+
+class Kernel(NamedTuple):
+    """exp(-sharpness * squared distance), with `noise` added on the diagonal."""
+
+    sharpness: float
+    noise: float
+
+
+USUAL = Kernel(0.5, 0.3)
+_WIDE = Kernel(0.3, 0.03)
+_CANDIDATES = [Kernel(*pair) for pair in itertools.product((0.25, 0.7, 2.0), (0.02, 0.2, 1.5))]
+
+
+class KernelRidge(nn.Module):
+    """With H the inverse of the kernel matrix and a = Hy, a fit without the rows F has the
+    weights a - H[:, F] H[F, F]^-1 a[F]. So one inversion gives every fold's model.
+    """
+
+    sharpness: Tensor
+    weights: Tensor
+    _inverse: Tensor
+    _folds: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("sharpness", torch.tensor(0.0))
+        self.register_buffer("weights", torch.zeros(0, 0))
+
+    def fit(
+        self, distances: Tensor, targets: Tensor, folds: Tensor, kernel: Kernel
+    ) -> "KernelRidge":
+        self.sharpness = distances.new_tensor(kernel.sharpness)
+        self._inverse, self._folds = _inverse(distances, kernel), folds
+        self.weights = self._inverse @ targets
+        return self
+
+    def forward(self, distances: Tensor, without: int | None = None) -> Tensor:
+        weights = self.weights
+        if without is not None:
+            left_out = (self._folds == without).nonzero()[:, 0]
+            rows = self._inverse[left_out]
+            weights = weights - rows.T @ torch.linalg.solve(rows[:, left_out], weights[left_out])
+        return _similarity(distances, self.sharpness) @ weights
+
+    def forget_folds(self) -> None:
+        del self._inverse, self._folds
+
+
+class PredictiveVariance(KernelRidge):
+    """The variance of a Gaussian process: how little of a row the training rows account for."""
+
+    def fit_rows(self, distances: Tensor, folds: Tensor) -> None:
+        self.sharpness = distances.new_tensor(_WIDE.sharpness)
+        self.weights = self._inverse = _inverse(distances, _WIDE)
+        self._folds = folds
+
+    def log_odds(self, distances: Tensor, without: int | None = None) -> Tensor:
+        explained = self(distances, without) * _similarity(distances, self.sharpness)
+        share = explained.sum(dim=1).clamp(0, 1)
+        return ((1 - share + _WIDE.noise) / (share + _WIDE.noise)).log()
+
+
+def choose_kernel(distances: Tensor, targets: Tensor, folds: Tensor) -> Kernel:
+    """The candidate whose out-of-fold answers correlate best with the targets."""
+    rows = spread(len(folds), _SEARCH_ROWS).to(folds.device)
+    distances, targets, folds = distances[rows][:, rows], targets[rows], folds[rows]
+    members = [(folds == fold).nonzero()[:, 0] for fold in folds.unique()]
+
+    def correlation(kernel: Kernel) -> float:
+        inverse = _inverse(distances, kernel)
+        weights, answers = inverse @ targets, targets.clone()
+        for fold in members:
+            answers[fold] -= torch.linalg.solve(inverse[fold][:, fold], weights[fold])
+        return float((answers * targets).sum() / answers.norm().clamp(min=1e-6))
+
+    return max(_CANDIDATES, key=correlation)
+
+
+def spread(count: int, limit: int) -> Tensor:
+    """At most `limit` of `count` positions, the same on every call."""
+    return torch.randperm(count, generator=torch.Generator().manual_seed(0))[:limit].sort().values
+
+
+def _similarity(distances: Tensor, sharpness: Tensor | float) -> Tensor:
+    # Subnormal numbers would slow the products that follow a hundredfold.
+    return (distances * -sharpness).clamp_(min=-20).exp_()
+
+
+def _inverse(distances: Tensor, kernel: Kernel) -> Tensor:
+    matrix = _similarity(distances, kernel.sharpness)
+    matrix.diagonal().fill_(1 + kernel.noise)
+    factor, failed = torch.linalg.cholesky_ex(matrix)
+    # Rounding in the distances between far outliers can cost the matrix its definiteness.
+    return torch.linalg.inv(matrix) if failed else torch.cholesky_inverse(factor)

@@ -1,0 +1,48 @@
+"""Class weights for any head, however it is fitted: a row is repeated as often as it weighs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from trustfuse.core.errors import UserError, suggestion
+from trustfuse.core.latents import DamagedCopies, Examples, TrainingData
+from trustfuse.core.predictions import true_mask
+from trustfuse.fuse.training.settings import ClassWeights
+
+# Past this, the lightest rows are thinned out instead, so that time and memory stay in proportion.
+_MOST_GROWTH = 5
+
+
+def weighted_data(data: TrainingData, asked: ClassWeights) -> TrainingData:
+    """Validation rows are weighted too, or they would choose the epoch that undoes the weights."""
+    weights = _class_weights(data.train, asked)
+    damaged = {
+        condition: DamagedCopies(_repeated(c.train, weights), _repeated(c.validation, weights))
+        for condition, c in data.damaged.items()
+    }
+    train, validation = (_repeated(rows, weights) for rows in (data.train, data.validation))
+    return replace(data, train=train, validation=validation, damaged=damaged)
+
+
+def _class_weights(train: Examples, asked: ClassWeights) -> np.ndarray:
+    classes = train.task.classes
+    if isinstance(asked, str):
+        counts = true_mask(train.targets, len(classes)).sum(axis=0)
+        return counts.max() / np.maximum(counts, 1)
+    for name in asked:
+        if name not in classes:
+            hint = suggestion(name, classes)
+            raise UserError(f"params.yaml: train.class_weights: there is no class '{name}'. {hint}")
+    return np.array([asked.get(name, 1.0) for name in classes])
+
+
+def _repeated(examples: Examples, weights: np.ndarray) -> Examples:
+    """A row with several labels weighs as its heaviest, and one with none weighs 1."""
+    if not len(examples):
+        return examples
+    true = true_mask(examples.targets, len(weights))
+    repeats = np.max(np.broadcast_to(weights, true.shape), axis=1, where=true, initial=0)
+    repeats = np.where(repeats > 0, repeats, 1.0)
+    repeats /= max(repeats.min(), repeats.mean() / _MOST_GROWTH)
+    counts = np.diff(np.rint(repeats.cumsum()), prepend=0).astype(int)
+    return examples.take(np.repeat(np.arange(len(examples)), counts), lazy=True)

@@ -1,1 +1,0 @@
-"""The geometric branch of GMF: spaces, velocity fields, costs and gates."""

@@ -1,0 +1,141 @@
+"""Finding one trained head, in a project or an export, and the encoders that it was trained on."""
+
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
+
+from trustfuse.core.errors import UserError, suggestion
+from trustfuse.core.project import REFERENCES, Project
+from trustfuse.data.digests import Digester
+from trustfuse.extract.pins import Pin, Pins
+from trustfuse.extract.selection import EncoderSpec
+from trustfuse.fuse.heads.registry import head_name
+from trustfuse.fuse.model import Model
+from trustfuse.fuse.saved import MANIFEST, load_models, read_manifest
+from trustfuse.inference.input_settings import own_head_code, with_folders
+
+DEFAULT_HEAD = "trust"
+ENCODERS_FOLDER, CODE_FOLDER = "encoders", "code"
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedModel:
+    model: Model
+    """The first seed's: options were tuned on it, and the other seeds only measure spread."""
+    encoders: Mapping[str, Any]
+    origin: Mapping[str, Any]
+    """How its rows were read."""
+    root: Path
+    code_root: Path
+    project: Project | None
+    """None for an export."""
+
+    @classmethod
+    def find(cls, start: Path, method: str | None, trust_code: bool | Collection[str]) -> Self:
+        """`trust_code` allows any of the user's classes to be imported, or just those named."""
+        project = _project_at(start)
+        root = project.root if project else start.resolve()
+        folder, method = _method_folder(project, method) if project else (root, method)
+        manifest = read_manifest(folder)
+        if "data" not in manifest["origin"]:
+            raise UserError(f"{folder} holds a classifier of arrays. Use Classifier.load.")
+        allow_own_code(manifest, trust_code)
+        code_root = root if project else root / CODE_FOLDER
+        if own_classes(manifest) and str(code_root) not in sys.path:
+            sys.path.append(str(code_root))
+        models = {model.name: model for model in reversed(load_models(folder))}
+        if method is not None and method not in models:
+            raise UserError(f"{folder} has no method '{method}'. {suggestion(method, models)}")
+        model = models[method or manifest["models"][0]["name"]]
+        if own_head_code(model.record["head"], code_root) != manifest["origin"]["head_code"]:
+            raise UserError(
+                f"The code of {model.record['head']} has changed since it was trained. Run "
+                "`dvc repro` to train again, or go back to the earlier code."
+            )
+        encoders = {name: manifest["encoders"][name] for name in model.widths}
+        return cls(model, encoders, manifest["origin"], root, code_root, project)
+
+    def section(self) -> dict[str, Any]:
+        """The `data:` section by which new rows are read."""
+        stored = self.origin["data"]
+        stored = {**stored, "inputs": {name: stored["inputs"][name] for name in self.encoders}}
+        return with_folders(stored, self.project) if self.project else stored
+
+    def encoder(self, modality: str) -> tuple[EncoderSpec, Path | None]:
+        """The very encoder that made the training features, and the folder of its weights."""
+        record = self.encoders[modality]
+        if record["checkpoint"] is None:
+            return EncoderSpec.restore(record, None, self.code_root), None
+        pin = Pin(**record["checkpoint"])
+        digester = Digester()
+        if self.project is None:
+            pin = pin.at(f"{ENCODERS_FOLDER}/{pin.digest}")
+        elif pin.revision is None:
+            pin = Pins(self.project, digester).with_digest(pin.digest)
+        return EncoderSpec.restore(record, pin, self.code_root), pin.fetch(self.root, digester)
+
+
+def own_classes(manifest: Mapping[str, Any]) -> set[str]:
+    """The user's heads and encoders that a saved head names, as `module.Class`."""
+    heads = [entry["record"]["head"] for entry in manifest["models"]]
+    encoders = [record["type"] for record in manifest["encoders"].values()]
+    return {name for name in (*heads, *encoders) if "." in name}
+
+
+def classes_in_params(start: Path) -> set[str]:
+    """The classes that the project at `start` runs anyway. An export vouches for none."""
+    if not (project := _project_at(start)):
+        return set()
+    encoders = project.params.extract.get("encoders") or {}
+    return {
+        *(head_name(run, options) for run, options in project.params.methods.items()),
+        *(str(given.get("type")) for given in encoders.values() if isinstance(given, dict)),
+    }
+
+
+def allow_own_code(manifest: Mapping[str, Any], trust_code: bool | Collection[str]) -> None:
+    if trust_code is not True and (refused := own_classes(manifest).difference(trust_code or ())):
+        raise UserError(
+            f"This model runs Python code that is not trustfuse's: {', '.join(sorted(refused))}. "
+            "If you trust where it came from, pass --trust-code, or trust_code=True in Python."
+        )
+
+
+def _project_at(start: Path) -> Project | None:
+    """None for an export."""
+    if not start.is_dir():
+        raise UserError(f"There is no folder {start}. Name a project or an export.")
+    if (start / MANIFEST).is_file():
+        return None
+    try:
+        return Project.find(start)
+    except UserError:
+        raise UserError(
+            f"{start.resolve()} is not an export, and there is no params.yaml in it or above it. "
+            "Go to a project, or name one or an export by --model."
+        ) from None
+
+
+def _method_folder(project: Project, method: str | None) -> tuple[Path, str]:
+    runs = project.params.methods
+    if method is not None:
+        if method.startswith(f"{REFERENCES}-"):
+            return project.method_folder(REFERENCES), method
+        if method not in runs:
+            raise UserError(f"params.yaml has no method '{method}'. {suggestion(method, runs)}")
+        return project.method_folder(method), method
+    trained = [run for run in runs if (project.method_folder(run) / MANIFEST).is_file()]
+    if not trained:
+        raise UserError(f"{project.root} has no trained method. Run `dvc repro` or `dvc pull`.")
+    if DEFAULT_HEAD in trained:
+        return project.method_folder(DEFAULT_HEAD), DEFAULT_HEAD
+    best = max(trained, key=lambda run: _validation_score(project.method_folder(run)))
+    return project.method_folder(best), best
+
+
+def _validation_score(folder: Path) -> float:
+    records = [entry["record"] for entry in read_manifest(folder)["models"]]
+    return fmean(record["validation"][record["metric"]] or 0.0 for record in records)

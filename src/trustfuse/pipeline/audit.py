@@ -1,0 +1,84 @@
+"""`audit`: a project's own rows, ranked by what looks wrong with them."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from trustfuse.audit.findings import Audit, Finding, audit_rows
+from trustfuse.core.conditions import Condition
+from trustfuse.core.errors import UserError
+from trustfuse.core.files import write_csv
+from trustfuse.core.latents import Examples, Latents
+from trustfuse.core.project import TRAINING_INDEX, Project
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.store.index import Index
+from trustfuse.store.packs.pack import NO_ROW
+
+
+def audit(project: Project, out: Path) -> str:
+    _refuse_to_overwrite(out)
+    rows, damaged = extracted_rows(project)
+    found = audited(project, rows, damaged)
+    write_csv(out, Finding._fields, findings := list(found.ranked()))
+    return (
+        f"Audited {len(rows):,} rows. {tally(found)}\n"
+        f"Wrote {len(findings):,} findings to {out}, the likeliest first."
+    )
+
+
+def audited(project: Project, rows: Examples, damaged: Mapping[Condition, Examples]) -> Audit:
+    return audit_rows(rows, damaged, TrainSettings.parse(project.params.train, "train"))
+
+
+def tally(found: Audit) -> str:
+    counts = ", ".join(
+        f"{kind.replace('_', ' ')}s {count:,}" for kind, count in found.likely().items()
+    )
+    return f"More likely than not: {counts}."
+
+
+def _refuse_to_overwrite(out: Path) -> None:
+    """The audited table itself is an easy name to give by mistake."""
+    header = ",".join(Finding._fields).encode()
+    if out.is_file():
+        with out.open("rb") as file:
+            if file.read(len(header)) in (b"", header):
+                return
+    if out.exists():
+        raise UserError(f"--out {out} exists and is not an earlier audit. Name another file.")
+
+
+def extracted_rows(project: Project) -> tuple[Examples, Mapping[Condition, Examples]]:
+    """Every row that has features, once; and the damaged copies that heads may learn from."""
+    training = Index.open(project, TRAINING_INDEX)
+    parts, seen = [], training.rows.ids[:0]
+    for index in {TRAINING_INDEX: training, **Index.open_all(project)}.values():
+        new = np.flatnonzero(~pd.Index(index.rows.ids).isin(seen))
+        parts.append((index, new))
+        seen = np.concatenate([seen, index.rows.ids[new]])
+    sampled = [(training, np.flatnonzero(training.sampled))]
+    conditions = map(Condition.parse, training.rules)
+    return _gathered(parts), {condition: _gathered(sampled, condition) for condition in conditions}
+
+
+def _gathered(
+    parts: Sequence[tuple[Index, np.ndarray]], condition: Condition | None = None
+) -> Examples:
+    first, values, present = parts[0][0], {}, {}
+    for variant in first.checks:
+        wanted = str(condition) if condition and condition.modality == variant.modality else None
+        if variant.condition == wanted:
+            checks = np.concatenate([index.checks[variant][rows] for index, rows in parts])
+            values[variant.modality] = first.matrix(variant, checks).loaded_if_small()
+            present[variant.modality] = checks != NO_ROW
+    names = first.rows.modalities
+    latents = Latents(
+        {name: values[name] for name in names}, {name: present[name] for name in names}
+    )
+    targets, ids, groups = (
+        np.concatenate([getattr(index.rows, column)[rows] for index, rows in parts])
+        for column in ("targets", "ids", "groups")
+    )
+    return Examples(first.rows.task, latents, targets, ids, groups)

@@ -1,0 +1,63 @@
+"""What several stages ask of a project's data and settings."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from trustfuse.core.conditions import Needs
+from trustfuse.core.errors import UserError
+from trustfuse.core.hashing import digest_bytes, digest_json
+from trustfuse.core.project import Project
+from trustfuse.core.samples import Kind
+from trustfuse.data.dataset import parse_data
+from trustfuse.data.digests import Digester
+from trustfuse.data.loading import collector_paused, load_samples
+from trustfuse.evaluate.protocol import parse_protocol
+
+
+@dataclass(frozen=True)
+class DataFingerprint:
+    modalities: Mapping[str, Kind]
+    digest: str
+    """Changes with any row, label or input's bytes, and is the same on every machine."""
+    reachable: bool
+    """Whether each modality has some input that can be read."""
+
+
+@collector_paused()
+def fingerprint_data(project: Project) -> DataFingerprint:
+    samples = load_samples(project.params.data, project.root)
+    digester = Digester(project.digest_memory)
+    found = [digester.inputs([row.inputs[n] for row in samples.rows]) for n in samples.modalities]
+    facts = [(r.id, r.labels, r.unknown_labels, r.group, r.split, r.time) for r in samples.rows]
+    inputs = [(digest_bytes(each.values.tobytes()), sorted(each.unreadable)) for each in found]
+    reachable = all(any(each.values) for each in found)
+    return DataFingerprint(samples.modalities, digest_json([facts, inputs]), reachable)
+
+
+def protocol_needs(project: Project, modalities: Mapping[str, Kind]) -> dict[str, Needs]:
+    return {
+        name: parse_protocol(name, options).needs(modalities)
+        for name, options in project.params.protocols.items()
+    }
+
+
+def data_settings_digest(project: Project) -> str:
+    """Of the `data:` section, but for where this machine keeps the files."""
+    section = parse_data(project.params.data).model_dump(mode="json", exclude_defaults=True)
+    for options in (section, *section.get("inputs", {}).values()):
+        if isinstance(options, dict):
+            options.pop("root", None)
+    return digest_json(section)
+
+
+@contextmanager
+def hinting_at_retrain(project: Project) -> Iterator[None]:
+    """Where features are shared, the raw data may simply be on another machine."""
+    try:
+        yield
+    except UserError as error:
+        if any(project.pool.glob("*.dvc")):
+            hint = "Without the raw data, `trustfuse retrain` works from the shared features."
+            raise UserError(f"{error}\n{hint}") from None
+        raise

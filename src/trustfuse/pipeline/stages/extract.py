@@ -1,0 +1,97 @@
+"""The `extract` stage."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from rich.filesize import decimal
+from tqdm import tqdm
+
+from trustfuse.core.project import Project
+from trustfuse.core.rows import ABSENT
+from trustfuse.data.dataset import parse_data
+from trustfuse.data.digests import Digester
+from trustfuse.data.loading import load_samples
+from trustfuse.data.prepare import Unreadable, check_unreadable
+from trustfuse.extract.extraction import Extraction, Failures, Shard, estimate
+from trustfuse.extract.pins import Pins
+from trustfuse.extract.plan import Plan
+from trustfuse.extract.selection import ExtractSettings, choose_encoders
+from trustfuse.pipeline.inputs import protocol_needs
+from trustfuse.store.dvc.tracking import stage_in_git
+from trustfuse.store.rows_file import RowsFile
+
+_SHOWN = 10
+_UNOPENED = "its file is missing or may not be read (see .trustfuse/unreadable.csv)"
+
+
+def extract(project: Project, shard: Shard | None = None, ray_address: str | None = None) -> str:
+    stage = _Stage.of(project)
+    stage.pins.save()
+    extraction = stage.extraction(ray_address)
+    tally = extraction.run_shard(shard) if shard else extraction.run()
+    if not shard:
+        stage_in_git(project, project.encoders_lock)
+    unreadable = stage.unreadable(tally.unreadable)
+    lines = [f"row {u.id}, {u.modality}: {u.reason}" for u in unreadable[:_SHOWN]]
+    if unreadable and not shard:
+        lines.append(f"These count as absent. All are listed in {stage.listing}.")
+    lines.append(f"encoded {tally.encoded}, reused {tally.reused}, failed {len(unreadable)}")
+    return "\n".join(lines)
+
+
+def dry_run(project: Project) -> str:
+    found = estimate(_Stage.of(project).extraction())
+    lines = [
+        f"{variant}: {missing:,} of {needed:,} inputs missing"
+        for variant, (missing, needed) in found.missing.items()
+    ]
+    total = sum(missing for missing, _ in found.missing.values())
+    cost = f"about {tqdm.format_interval(found.seconds)} and {decimal(found.disk_bytes)} of disk"
+    return "\n".join([*lines, f"would encode {total}: {cost}" if total else "nothing to encode"])
+
+
+@dataclass(frozen=True)
+class _Stage:
+    project: Project
+    prepared: RowsFile
+    pins: Pins
+    plan: Plan
+
+    @classmethod
+    def of(cls, project: Project) -> "_Stage":
+        settings = ExtractSettings.parse(project.params.extract, "extract")
+        prepared = RowsFile.read(project.rows_file)
+        modalities = prepared.rows.modalities
+        needs = protocol_needs(project, modalities)
+        pins = Pins(project, Digester(project.digest_memory))
+        chosen = choose_encoders(settings, modalities, project.root)
+        choices = {modality: choice.pinned(pins) for modality, choice in chosen.items()}
+        return cls(project, prepared, pins, Plan(project, settings, prepared.rows, choices, needs))
+
+    @property
+    def listing(self) -> Path:
+        return self.project.local / "failed.csv"
+
+    def extraction(self, ray_address: str | None = None) -> Extraction:
+        project = self.project
+        samples = partial(load_samples, project.params.data, project.root)
+        digester = Digester(project.digest_memory)
+        return Extraction(self.plan, digester, samples, self._check, ray_address)
+
+    def unreadable(self, failures: Failures) -> list[Unreadable]:
+        """Inputs that could not be decoded, then those that `prepare` could not even open."""
+        rows, found = self.prepared.rows, []
+        for modality, digests in rows.inputs.items():
+            failed = [digest for name, digest in failures if name == modality]
+            for row in np.flatnonzero(np.isin(digests, failed)) if failed else ():
+                found.append(Unreadable(rows.ids[row], modality, failures[modality, digests[row]]))
+        unopened = self.prepared.attributes["unreadable"]
+        return found + [Unreadable(row, name, _UNOPENED) for row, name in unopened]
+
+    def _check(self, failures: Failures) -> None:
+        inputs = len(self.prepared.attributes["unreadable"])
+        inputs += sum(int((d != ABSENT).sum()) for d in self.prepared.rows.inputs.values())
+        limit = parse_data(self.project.params.data).max_unreadable
+        check_unreadable(self.unreadable(failures), inputs, limit, self.listing)

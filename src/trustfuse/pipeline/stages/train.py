@@ -1,0 +1,41 @@
+"""The `train` stage: one method, on every seed."""
+
+from statistics import fmean
+
+from trustfuse.core.errors import UserError, suggestion
+from trustfuse.core.project import REFERENCES, TRAINING_INDEX, Project
+from trustfuse.fuse.decisions.wording import promise
+from trustfuse.fuse.heads.registry import head_name
+from trustfuse.fuse.saved import save_models
+from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.fuse.training.train import train_method
+from trustfuse.inference.input_settings import own_head_code, reading_of
+from trustfuse.pipeline.inputs import data_settings_digest
+from trustfuse.store.index import Index
+from trustfuse.store.rows_file import RowsFile
+
+
+def train(project: Project, method: str) -> str:
+    runs = {REFERENCES: None, **project.params.methods}
+    if method not in runs:
+        raise UserError(f"params.yaml has no method '{method}'. {suggestion(method, runs)}")
+    settings = TrainSettings.parse(project.params.train, "train")
+    index = Index.open(project, TRAINING_INDEX)
+    if RowsFile.read(project.rows_file).attributes["settings"] != data_settings_digest(project):
+        raise UserError("`data:` in params.yaml has changed since `prepare`. Run `dvc repro`.")
+    origin = reading_of(project, index.rows.modalities)
+    origin["head_code"] = own_head_code(head_name(method, runs[method]), project.root)
+    models = train_method(method, runs[method], index.training_data(), settings)
+    save_models(project.method_folder(method), models, index.encoders, origin)
+    scores: dict[str, list[float]] = {}
+    for model in models:
+        scores.setdefault(model.name, []).append(model.record["validation"][settings.metric])
+    lines = [
+        f"{name}: validation {settings.metric} {fmean(values):.3f}"
+        for name, values in scores.items()
+        if None not in values
+    ]
+    lines += models[0].record["notes"]
+    if method != REFERENCES:
+        lines.append(promise(models[0].decisions, (True,) * len(models[0].widths)))
+    return "\n".join(lines)

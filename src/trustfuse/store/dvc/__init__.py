@@ -1,0 +1,1 @@
+"""The cache's use of DVC and git: pointers, remotes and repair."""

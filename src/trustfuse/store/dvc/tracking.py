@@ -1,0 +1,107 @@
+"""A pack's `.dvc` pointer: making it, following it and dropping it."""
+
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from trustfuse.core.errors import UserError
+from trustfuse.core.project import Project
+from trustfuse.store.packs.pack import SUFFIX
+from trustfuse.store.packs.writing import remove_pack
+
+
+def pointer(pack: Path) -> Path:
+    return pack.with_name(f"{pack.name}.dvc")
+
+
+def pointed_at(project: Project) -> list[Path]:
+    return [path.with_suffix("") for path in sorted(project.pool.glob(f"*{SUFFIX}.dvc"))]
+
+
+@contextmanager
+def dvc_repo(project: Project) -> Iterator[Any]:
+    from dvc.exceptions import DvcException
+    from dvc.repo import Repo
+
+    try:
+        with Repo(str(project.root), _wait_for_lock=True) as repo:
+            _drop_unwritten_locks(repo)
+            yield repo
+    except DvcException as error:
+        raise UserError(f"DVC: {error}") from error
+
+
+def _drop_unwritten_locks(repo: Any) -> None:
+    """DVC empties its list of locks and then writes it. Killed in between, it cannot read it."""
+    from dvc.lock import make_lock
+    from dvc.rwlock import RWLOCK_FILE, RWLOCK_LOCK
+
+    folder, linked = Path(repo.tmp_dir), repo.config["core"].get("hardlink_lock", False)
+    with make_lock(str(folder / RWLOCK_LOCK), tmp_dir=str(folder), hardlink_lock=linked):
+        if (locks := folder / RWLOCK_FILE).exists() and not locks.stat().st_size:
+            locks.unlink()
+
+
+def git(project: Project, *arguments: str) -> str:
+    done = subprocess.run(["git", *arguments], cwd=project.root, capture_output=True, text=True)
+    if done.returncode:
+        raise UserError(f"`git {arguments[0]}` failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+def track(project: Project, packs: Sequence[Path]) -> None:
+    """Put each pack in DVC's cache, with a pointer that git has staged."""
+    new = [pack for pack in packs if not pointer(pack).exists()]
+    try:
+        if packs:
+            with dvc_repo(project) as repo:
+                # DVC's own staging would leave git's index locked if it were killed.
+                repo.scm_context.autostage, repo.scm_context.quiet = False, True
+                repo.add([str(pack) for pack in packs], relink=False)
+    except BaseException:
+        for pack in new:
+            pointer(pack).unlink(missing_ok=True)
+        raise
+    stage_in_git(project, "extract/pool/*.dvc")
+
+
+def stage_in_git(project: Project, *patterns: str | Path) -> None:
+    """So that `git commit --all` takes a file that teammates need, even in an ignored folder."""
+    if untracked := git(project, "ls-files", "--others", "-z", "--", *map(str, patterns)):
+        git(project, "add", "--force", "--", *untracked.rstrip("\0").split("\0"))
+
+
+def drop_unwritten_pointers(project: Project) -> None:
+    """DVC creates a pointer and then writes it, and may be killed in between."""
+    for pack in pointed_at(project):
+        if not pointer(pack).stat().st_size:
+            pointer(pack).unlink()
+
+
+def recorded_md5(project: Project, output: Path) -> str | None:
+    """What `dvc.lock` says of a stage's output."""
+    with dvc_repo(project) as repo:
+        return next((o.hash_info.value for o in repo.index.outs if Path(o.fs_path) == output), None)
+
+
+def drop(project: Project, pack: Path) -> None:
+    """Remove a pack from the working tree. DVC's cache and the remote keep their copies."""
+    git(project, "rm", "--cached", "-qf", "--ignore-unmatch", "--", str(pointer(pack)))
+    pointer(pack).unlink(missing_ok=True)
+    remove_pack(pack)
+
+
+def pull(project: Project, packs: Sequence[Path]) -> str | None:
+    """Bring packs from DVC's cache or the remote. Returns why that failed, if it did."""
+    try:
+        with dvc_repo(project) as repo:
+            targets = [str(pointer(pack)) for pack in packs]
+            try:
+                repo.checkout(targets, force=True)
+            except Exception:  # Not in the cache yet.
+                repo.pull(targets, force=True)
+    except Exception as error:  # Each kind of remote raises types of its own.
+        return str(error).strip().splitlines()[0] if str(error).strip() else repr(error)
+    return None

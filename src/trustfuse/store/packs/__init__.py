@@ -1,0 +1,1 @@
+"""Packs: the immutable Zarr groups that hold the features."""
