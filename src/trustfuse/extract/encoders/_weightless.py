@@ -1,7 +1,10 @@
 """What the encoders without a model share."""
 
+from collections.abc import Sequence
+
 from pydantic import field_validator
 
+from trustfuse.core.errors import UserError
 from trustfuse.extract.encoder import Encoder
 
 
@@ -13,3 +16,11 @@ class WeightlessEncoder(Encoder):
     def _has_no_weights(cls, given: str | None) -> None:
         if given is not None:
             raise ValueError("this encoder has no weights, so remove its checkpoint")
+
+
+def check_widths(widths: Sequence[int], unit: str) -> None:
+    if min(widths) != max(widths):
+        raise UserError(
+            f"Some inputs of one modality have {min(widths)} {unit} and others {max(widths)}. "
+            "Give every row the same, or make them separate modalities."
+        )

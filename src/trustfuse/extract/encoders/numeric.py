@@ -1,10 +1,18 @@
+"""Numbers and categories as features, with nothing fitted on the data."""
+
+from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 from pydantic import Field
 
+from trustfuse.core.errors import UnreadableInputError
+from trustfuse.core.hashing import digest_json
+from trustfuse.core.samples import Cells, Source
+from trustfuse.data.media.arrays import as_float32
 from trustfuse.extract.encoder import Network
-from trustfuse.extract.encoders._weightless import WeightlessEncoder
-from trustfuse.extract.networks.numeric import NumericNetwork
+from trustfuse.extract.encoders._weightless import WeightlessEncoder, check_widths
 from trustfuse.extract.runtime.devices import Device
 
 
@@ -18,3 +26,37 @@ class NumericEncoder(WeightlessEncoder):
 
     def load(self, folder: Path | None, device: Device) -> Network:
         return NumericNetwork(self.buckets)
+
+
+class NumericNetwork(Network):
+    batch_size = 4096
+
+    def __init__(self, buckets: int) -> None:
+        self._buckets = buckets
+
+    def view(self, source: Source) -> Cells:
+        if not isinstance(source.value, tuple):
+            raise UnreadableInputError("a row of numbers and categories was expected")
+        return source.value
+
+    def encode(self, views: Sequence[Cells]) -> np.ndarray:
+        """The numbers (NaN if blank, 0 for a category), then the blanks, then the buckets."""
+        check_widths([len(cells) for cells in views], "columns")
+        counts, plain = np.zeros((len(views), self._buckets), np.float32), list(views)
+        for row, cells in enumerate(views):
+            if not any(issubclass(kind, str) for kind in set(map(type, cells))):
+                continue
+            plain[row] = tuple(0 if isinstance(cell, str) else cell for cell in cells)
+            for column, cell in enumerate(cells):
+                if isinstance(cell, str):
+                    for bucket in _buckets_of(column, cell, self._buckets):
+                        counts[row, bucket] += 1
+        numbers = as_float32(np.array(plain, float))
+        return np.hstack([numbers, np.isnan(numbers), counts])
+
+
+@lru_cache(maxsize=1 << 16)
+def _buckets_of(column: int, category: str, buckets: int) -> tuple[int, int]:
+    """Two buckets each, so that two categories almost never share all of theirs."""
+    code = int(digest_json([column, category.strip().casefold()]), 16)
+    return code % buckets, code // buckets % buckets

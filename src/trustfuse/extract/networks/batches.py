@@ -2,16 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from trustfuse.core.errors import UserError
-
-
-def check_widths(widths: Sequence[int], unit: str) -> None:
-    if min(widths) != max(widths):
-        raise UserError(
-            f"Some inputs of one modality have {min(widths)} {unit} and others {max(widths)}. "
-            "Give every row the same, or make them separate modalities."
-        )
-
 
 def by_size(sizes: Sequence[int], budget: int) -> Iterator[list[int]]:
     """Positions from the smallest up, in groups whose sizes add up to `budget` at most.

@@ -4,7 +4,7 @@ import pytest
 from trustfuse.core.errors import UnreadableInputError, UserError
 from trustfuse.core.samples import Source
 from trustfuse.extract.encoder import ENCODERS
-from trustfuse.extract.networks.series import summarise
+from trustfuse.extract.encoders.series import summarise
 from trustfuse.extract.runtime.devices import Device
 
 
