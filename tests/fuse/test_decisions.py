@@ -75,7 +75,10 @@ def test_the_odd_one_of_three_is_named_and_neither_of_two():
     model = train(training_data(300, held_out=200, **task), "trust")
     test = synthetic.shuffled(blobs(200, **task), "text")
     verdicts = model.decide(test.latents)
-    assert verdicts.strangers[:, 1].mean() > 0.6 and verdicts.strangers[:, 0].mean() < 0.1
+    assert (
+        verdicts.mismatched_inputs[:, 1].mean() > 0.6
+        and verdicts.mismatched_inputs[:, 0].mean() < 0.1
+    )
     assert "text does not match the other inputs" in reasons(model, verdicts, verdicts.mismatched)
     pair = model.decide(without(test, "audio").latents)
     assert reasons(model, pair, pair.mismatched) == {

@@ -19,7 +19,7 @@ class Prediction:
     trust: Mapping[str, np.ndarray]
     """For each modality, (rows,) its share in the decision; zero where it is absent."""
     details: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """A head's further readings, one entry a row, such as `uncertainty:image`."""
+    """A head's further outputs, one entry a row, such as `uncertainty:image`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +34,13 @@ class RowDecisions:
     present: np.ndarray
     """(rows, the model's modalities) booleans, as are the next two."""
     damaged: np.ndarray
-    strangers: np.ndarray
+    mismatched_inputs: np.ndarray
     """The inputs that may not belong to their row: the odd one out if it is known, else all."""
 
     @property
     def mismatched(self) -> np.ndarray:
         """Never with damage, which makes any pair look mismatched."""
-        return np.any(self.strangers, axis=1)
+        return np.any(self.mismatched_inputs, axis=1)
 
     @property
     def flagged(self) -> np.ndarray:

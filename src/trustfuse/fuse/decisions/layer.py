@@ -83,17 +83,17 @@ class DecisionLayer:
                     accepted[rows] &= prediction.mismatch[rows] <= rule.caution
         damaged = raised[:, :-1]
         at_odds = raised[:, -1] & ~damaged.any(axis=1)
-        strangers = self._odd_ones(prediction, present) & at_odds[:, None]
+        mismatched_inputs = self._odd_ones(prediction, present) & at_odds[:, None]
         label_sets = self._label_sets(prediction.probs, present)
         # A flagged row is unlike the calibration rows, but without its bad input it is like them.
-        for number, suspect in enumerate((damaged | strangers).T):
+        for number, suspect in enumerate((damaged | mismatched_inputs).T):
             if len(rows := np.flatnonzero(suspect)):
                 rest = present[rows] & ~damaged[rows] & (np.arange(len(names)) != number)
                 probs = predict(showing(latents.take(rows), names, rest)).probs
                 label_sets[rows] |= self._label_sets(probs, rest)
         accepted &= ~raised.any(axis=1)
         return RowDecisions(
-            prediction, confidence, accepted, label_sets, present, damaged, strangers
+            prediction, confidence, accepted, label_sets, present, damaged, mismatched_inputs
         )
 
     def rule(self, predict: Predict, data: TrainingData, pattern: Pattern, limit: int) -> Rule:

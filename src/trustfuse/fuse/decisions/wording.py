@@ -22,15 +22,15 @@ def reasons(layer: DecisionLayer, verdicts: RowDecisions, row: int) -> Iterator[
     """The gravest first. An accepted row with every input has none."""
     names, present = layer.shape.modalities, tuple(verdicts.present[row].tolist())
     damaged = list(compress(names, verdicts.damaged[row]))
-    strangers = list(compress(names, verdicts.strangers[row]))
+    mismatched = list(compress(names, verdicts.mismatched_inputs[row]))
     if not any(present):
         yield "no usable input"
     elif damaged:
         yield from (f"{name} looks damaged" for name in damaged)
-    elif len(strangers) == 1:
-        yield f"{strangers[0]} does not match the other inputs"
-    elif strangers:
-        yield f"{_listed(strangers)} do not match"
+    elif len(mismatched) == 1:
+        yield f"{mismatched[0]} does not match the other inputs"
+    elif mismatched:
+        yield f"{_listed(mismatched)} do not match"
     elif not verdicts.accepted[row]:
         rule = layer.rules.get(present)
         if rule is None or rule.rows < rows_to_accept(layer.settings):
