@@ -4,6 +4,7 @@ import pytest
 from support.media import clip_bytes, tone, wav_bytes
 from trustfuse.core.errors import UnreadableInputError
 from trustfuse.core.samples import Source
+from trustfuse.data.digests import Digester
 from trustfuse.data.media.sounds import read_sound
 from trustfuse.data.media.videos import read_frames
 
@@ -85,6 +86,26 @@ def test_a_time_range_gives_that_part_of_the_sound(form, codec, start):
     assert np.corrcoef(part, expected)[0, 1] > 0.95
 
 
+@pytest.mark.parametrize("rate", [8000, 16000, 44100])
+def test_an_array_of_any_type_and_layout_sounds_like_its_file(rate):
+    wave = tone(440, 1.5, rate)
+    file = wav_bytes(wave, rate)
+    stereo = np.stack([1.5 * wave, 0.5 * wave])
+    pcm = (wave * 32767).astype(np.int16)
+    for array in (wave, wave[None], stereo, stereo.T, pcm, pcm.astype(int), pcm.astype("i4") << 16):
+        np.testing.assert_allclose(samples(array, rate=rate), samples(file), atol=1e-4)
+    unsigned = (wave * 128 + 128).round().astype(np.uint8)
+    np.testing.assert_allclose(samples(unsigned, rate=rate), samples(file), atol=1e-2)
+    part = {"start": 0.4, "end": 1.2}
+    np.testing.assert_allclose(samples(wave, rate=rate, **part), samples(file, **part), atol=1e-4)
+
+
+def test_the_same_samples_at_another_rate_are_another_input():
+    inputs = [(Source(value=np.ones(9), selector={"rate": rate}),) for rate in (8000, 8000, 16000)]
+    first, same, faster = Digester().inputs(inputs).values
+    assert first == same != faster
+
+
 def test_a_video_gives_its_sound_track_or_says_that_it_has_none():
     sound = samples(clip_bytes("mp4", numbered(10), tone(440, 1, 48000)))
     assert np.corrcoef(sound[:16000], tone(440, 1, 16000))[0, 1] > 0.95
@@ -100,6 +121,10 @@ def test_bad_clips_are_unreadable_with_their_reasons():
         (lambda: samples(wav_bytes(np.zeros(0), 8000)), "no sound"),
         (lambda: samples(sound, start=5), "no sound in that range"),
         (lambda: samples(wav_bytes(np.zeros(9000), 1)), "limit of 2 hours"),
+        (lambda: samples(np.zeros(9)), "needs a sample rate"),
+        (lambda: samples(np.zeros(0), rate=8000), "no sound$"),
+        (lambda: samples(np.zeros((2, 2, 9)), rate=8000), "two axes"),
+        (lambda: samples(np.full(900, np.nan), rate=8000), "not numbers"),
         (lambda: numbers(sound, 4), "no video track"),
         (lambda: numbers(streamed, 4, start=60), "no frames in that range"),
         (lambda: numbers(streamed[: len(streamed) // 2], 4), "cut short"),

@@ -11,6 +11,7 @@ from trustfuse.core.samples import Source
 from trustfuse.data.media.decoding import decoding
 from trustfuse.data.media.images import read_image
 from trustfuse.data.media.texts import read_text
+from trustfuse.data.sources import decode_text, text_file_input
 
 COLOURS = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
 RAMP = np.tile(np.linspace(0, 1, 256), (4, 1))
@@ -130,3 +131,16 @@ def test_half_an_emoji_does_not_spoil_a_text():
 def test_a_blank_or_endless_text_is_unreadable(text):
     with pytest.raises(UnreadableInputError, match=r"empty|limit"):
         read_text(Source(value=text))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_a_text_file_reads_the_same_in_any_form_of_unicode(tmp_path, encoding):
+    (path := tmp_path / "a.txt").write_bytes("café\r\n猫".encode(encoding))
+    assert read_text(Source(str(path))) == text_file_input(str(path))[0].value == "café\r\n猫"
+
+
+def test_a_code_page_is_used_when_named_and_never_guessed():
+    assert decode_text("café".encode("cp1252"), "cp1252") == "café"
+    assert decode_text("café".encode("utf-8-sig"), "cp1252") == "café"
+    with pytest.raises(UnicodeDecodeError):
+        decode_text("café".encode("cp1252"))

@@ -3,6 +3,7 @@
 import errno
 import glob
 import io
+import json
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -178,16 +179,26 @@ def find(folder: str, pattern: str) -> list[str]:
     return sorted(name.removeprefix(prefix) for name in names)
 
 
+def decode_text(data: bytes, encoding: str | None = None, errors: str = "strict") -> str:
+    """UTF-8, or `encoding`, unless the first bytes show another form of Unicode.
+
+    A code page is never guessed: a wrong guess gives plausible text with the wrong letters. Line
+    ends stay as they are. Raises `UnicodeDecodeError`, or `LookupError` for an unknown `encoding`.
+    """
+    shown = json.detect_encoding(data)
+    return data.decode(encoding if encoding and shown == "utf-8" else shown, errors)
+
+
 def text_input(text: str | None) -> Input:
     stripped = (text or "").strip()
     return (Source(value=stripped),) if stripped else ()
 
 
-def text_file_input(location: str, encoding: str = "utf-8-sig", errors: str = "strict") -> Input:
+def text_file_input(location: str, encoding: str | None = None, errors: str = "strict") -> Input:
     try:
         data = _read(location, _MOST_TEXT_BYTES)
         if len(data) < _MOST_TEXT_BYTES:
-            return text_input(data.decode(encoding, errors))
+            return text_input(decode_text(data, encoding, errors))
     except (UnreadableInputError, UnicodeDecodeError):
         pass
     # Passing on the location gets the file counted and listed with the other unreadable ones.
