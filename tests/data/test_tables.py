@@ -58,7 +58,7 @@ SAVED = {
     "two files joined": CLEAN.replace("009", "id,text,label\n009"),
     "a stray spelling": CLEAN.replace(",,good", ",, Good."),
     "json lines": as_lines(RECORDS),
-    "fenced json array": f"```json\n// exported\n{json.dumps(RECORDS, indent=1)}\n```",
+    "json array": f"// exported\n{json.dumps(RECORDS, indent=1)}\n",
     "parquet": as_parquet(RECORDS),
     "xlsx": workbook(notes=[["Read me"]], data=[["Title"], [], *GRID]),
 }

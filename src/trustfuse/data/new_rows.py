@@ -14,7 +14,7 @@ from trustfuse.data.datasets.table import TableDataset
 from trustfuse.data.loading import collector_paused, masked, renamed
 from trustfuse.data.schema import InputSchema, file_and_array
 from trustfuse.data.sources import is_url, resolve
-from trustfuse.data.tables.formats import table_from_frame
+from trustfuse.data.tables.arrow import table_from_frame
 from trustfuse.data.tables.inputs import file_inputs
 from trustfuse.data.tables.label_columns import Labels
 from trustfuse.data.tables.paths import (
@@ -51,7 +51,7 @@ def new_samples(
     if isinstance(data, str | os.PathLike):
         location = resolve(os.fspath(data), Path.cwd())
         # With no ids, only its position ties a prediction to its row, so gaps must stay.
-        table, here = layout.open(location, gaps=not layout.id), folder_of(location)
+        table, here = layout.open(location, every_row=not layout.id), folder_of(location)
     else:
         table, here = table_from_frame(data, layout.wanted), str(Path.cwd())
     if not len(table):

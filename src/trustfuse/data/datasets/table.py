@@ -86,9 +86,9 @@ class TableDataset(Dataset):
         multilabel = bool(self.label_separator or self.label[1:])
         return Defaults(metric="map" if multilabel else "accuracy", multilabel=multilabel)
 
-    def open(self, location: str, gaps: bool = False) -> Table:
+    def open(self, location: str, every_row: bool = False) -> Table:
         return read_table(
-            location, self.wanted, sheet=self.sheet, encoding=self.encoding, gaps=gaps
+            location, self.wanted, sheet=self.sheet, encoding=self.encoding, every_row=every_row
         )
 
     def read(self, base: Path) -> Samples:

@@ -15,12 +15,13 @@ _SEPARATORS = ",;\t|"
 _HEAD_CHARACTERS = 1 << 20
 
 
-def read_delimited(source: str, text: str, wanted: Collection[str], gaps: bool) -> Table:
+def read_delimited(source: str, text: str, wanted: Collection[str], every_row: bool) -> Table:
     # The default refuses a cell of 131,072 characters, which a report can exceed.
     csv.field_size_limit(2**31 - 1)
     separator = max(_SEPARATORS, key=lambda separator: _fit(text, separator, wanted))
     quoted = separator != "\t" or not _has_bare_quotes(text)
-    table = table_from_grid(source, records(source, text, separator, quoted), wanted, "line", gaps)
+    grid = records(source, text, separator, quoted)
+    table = table_from_grid(source, grid, wanted, "line", every_row)
     return replace(table, has_semicolons=separator == ";")
 
 

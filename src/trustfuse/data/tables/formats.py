@@ -6,18 +6,21 @@ import json
 import re
 import zlib
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from trustfuse.core.errors import UserError, suggestion
 from trustfuse.core.wording import some
 from trustfuse.data.sources import read_bytes
+from trustfuse.data.tables.arrow import read_parquet
 from trustfuse.data.tables.cells import text_of
 from trustfuse.data.tables.delimited import read_delimited
 from trustfuse.data.tables.grid import TOP_ROWS, table_from_grid
+from trustfuse.data.tables.paths import folder_of
 from trustfuse.data.tables.table import Table, find_header, positions_to_read
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_NOT_JSON = re.compile(r"^[ \t]*(```|//).*", re.MULTILINE)
+_COMMENT = re.compile(r"^[ \t]*//.*", re.MULTILINE)
 
 
 def read_table(
@@ -26,29 +29,29 @@ def read_table(
     *,
     sheet: str | None = None,
     encoding: str | None = None,
-    gaps: bool = False,
+    every_row: bool = False,
 ) -> Table:
-    """The `wanted` columns, as far as the file has them. They also tell which row is the header."""
+    """The `wanted` columns, as far as the file has them. They also tell which row is the header.
+
+    With `every_row`, each row of the file is a row of the table, even a blank or a broken one.
+    """
+    table = _read_file(location, wanted, sheet, encoding, every_row)
+    return replace(table, folder=folder_of(location))
+
+
+def _read_file(
+    location: str, wanted: Collection[str], sheet: str | None, encoding: str | None, every_row: bool
+) -> Table:
     data = _unzipped(location)
     if data.startswith(b"PAR1"):
-        return _parquet(location, data, wanted)
+        return read_parquet(location, data, wanted)
     if data.startswith(_WORKBOOKS):
-        return _workbook(location, data, wanted, sheet, gaps)
+        return _workbook(location, data, wanted, sheet, every_row)
     text = decoded(location, data, encoding)
     named_json = location.lower().removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson"))
     if named_json or text[:100].lstrip().startswith('{"'):
         return _json(location, text, wanted)
-    return read_delimited(location, text, wanted, gaps)
-
-
-def table_from_frame(frame: Any, wanted: Collection[str]) -> Table:
-    header = [text_of(title) for title in frame.columns]
-    cells: dict[int, Sequence[Any]] = {}
-    for position in positions_to_read(header, wanted):
-        column = frame.iloc[:, position]
-        blanks = column.isna().tolist()
-        cells[position] = [None if b else c for c, b in zip(column.array, blanks, strict=True)]
-    return Table("The DataFrame", header, cells, range(len(frame)), "position")
+    return read_delimited(location, text, wanted, every_row)
 
 
 def _unzipped(location: str) -> bytes:
@@ -76,25 +79,8 @@ def decoded(location: str, data: bytes, encoding: str | None = None) -> str:
         ) from None
 
 
-def _parquet(location: str, data: bytes, wanted: Collection[str]) -> Table:
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    try:
-        file = parquet.ParquetFile(pa.BufferReader(data))
-        names = file.schema_arrow.names
-        header = [text_of(name) for name in names]
-        cells = {
-            n: file.read([names[n]]).column(0).to_pylist()
-            for n in positions_to_read(header, wanted)
-        }
-    except (pa.ArrowException, OSError) as error:
-        raise UserError(f"{location} is not a whole Parquet file ({error}).") from None
-    return Table(location, header, cells, range(1, file.metadata.num_rows + 1), "row")
-
-
 def _json(location: str, text: str, wanted: Collection[str]) -> Table:
-    text = _NOT_JSON.sub("", text)
+    text = _COMMENT.sub("", text)
     is_array = text[:100].lstrip().startswith("[")
     unit = "record" if is_array else "line"
     numbered = (
@@ -132,7 +118,7 @@ def parsed_json(location: str, text: str, first_line: int) -> Any:
 
 
 def _workbook(
-    location: str, data: bytes, wanted: Collection[str], sheet: str | None, gaps: bool
+    location: str, data: bytes, wanted: Collection[str], sheet: str | None, every_row: bool
 ) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -162,4 +148,4 @@ def _workbook(
     for (top, left), (bottom, _) in sheets[best[0]].merged_cell_ranges or ():
         for row in grid[top + 1 : bottom + 1]:
             row[left : left + 1] = grid[top][left : left + 1]
-    return table_from_grid(location, enumerate(grid, 1), wanted, "row", gaps)
+    return table_from_grid(location, enumerate(grid, 1), wanted, "row", every_row)

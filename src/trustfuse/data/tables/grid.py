@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import Any
 
 from trustfuse.core.errors import UserError
+from trustfuse.core.wording import counted
 from trustfuse.data.tables.cells import folded, text_of
 from trustfuse.data.tables.table import Table, find_header, positions_to_read
 
@@ -19,9 +20,13 @@ Row = Sequence[Any]
 
 
 def table_from_grid(
-    source: str, grid: Iterable[tuple[int, Row]], wanted: Collection[str], unit: str, gaps: bool
+    source: str,
+    grid: Iterable[tuple[int, Row]],
+    wanted: Collection[str],
+    unit: str,
+    every_row: bool,
 ) -> Table:
-    """`grid` numbers its rows. With `gaps`, rows of empty cells between others are rows too."""
+    """`grid` numbers its rows."""
     rows = iter(grid)
     top = list(islice(rows, TOP_ROWS))
     if not any(_filled(row) for _, row in top):
@@ -31,33 +36,45 @@ def table_from_grid(
     header = [text_of(cell) for cell in titles]
     positions = positions_to_read(header, wanted)
     width, needed = len(header), max(positions, default=0) + 1
-    places, body, filled_until = [], [], 0
+    places: list[int] = []
+    body: list[list[Any]] = []
+    problems: dict[int, str] = {}
+    end = 0
     last: Row = ()
     for place, row in chain(top[start + 1 :], rows):
         if not _filled(row):
-            if gaps and len(row) >= width:
+            # An empty line is a row only where a row needs no separator, and not at the file's end.
+            if every_row and (width == 1 or len(row) > 1):
                 places.append(place)
                 body.append([None] * len(positions))
+                end = len(places) if row else end
             continue
-        if row == titles or (len(row) == 1 and row[0] == "```"):
-            continue
-        if len(row) != width and (len(row) < needed or _filled(row[width:])):
-            raise UserError(
-                f"{source}, {unit} {place} has {len(row)} cells where the header has {width}. Put "
-                "quotes round a text that holds the separator, add any missing separators, or "
-                "remove the line if it is not data."
-            )
+        if row == titles:
+            if not every_row:
+                continue
+            if width > 1:
+                problems[len(places)] = f"{unit} {place} repeats the header"
+        elif len(row) != width and (len(row) < needed or _filled(row[width:])):
+            problem = f"{unit} {place} has {counted(len(row), 'cell')} where the header has {width}"
+            if not every_row:
+                raise UserError(
+                    f"{source}, {problem}. Put quotes round a text that holds the separator, add "
+                    "any missing separators, or remove the line if it is not data."
+                )
+            problems[len(places)] = problem
+            # Only the first cell is sure to be under its own title.
+            row = [row[0], *[None] * (width - 1)]
         places.append(place)
         body.append([row[position] for position in positions])
-        last, filled_until = row, len(places)
+        last, end = row, len(places)
     notes = []
-    if filled_until > 1 and _is_total(last):
-        filled_until -= 1
-        notes.append(f"{source}, {unit} {places[filled_until]} holds totals and is not used.")
-    del places[filled_until:], body[filled_until:]
+    if not every_row and end > 1 and _is_total(last):
+        end -= 1
+        notes.append(f"{source}, {unit} {places[end]} holds totals and is not used.")
+    del places[end:], body[end:]
     columns = zip(*body, strict=True) if body else [()] * len(positions)
     cells: dict[int, Sequence[Any]] = dict(zip(positions, map(list, columns), strict=True))
-    return Table(source, header, cells, places, unit, notes)
+    return Table(source, header, cells, places, unit, notes, row_problems=problems)
 
 
 def _filled(row: Row) -> bool:

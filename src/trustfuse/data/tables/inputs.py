@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,18 +37,33 @@ def numeric_inputs(
     ]
 
 
-def column_inputs(table: Table, name: str, role: InputSchema, folder: str) -> list[Input]:
+def column_inputs(
+    table: Table,
+    name: str,
+    role: InputSchema,
+    folder: str,
+    problems: dict[int, str] | None = None,
+    rebase: bool = False,
+) -> list[Input]:
+    """Given `problems`, a cell that cannot be used is recorded there by row, and is absent.
+
+    `rebase` is as in `locate`.
+    """
     (column,) = role.reads(name)
     selector = {"array": role.array} if role.array else None
+    find = partial(locate, folder=folder, rebase=rebase)
     inputs = []
     for row, cell in enumerate(table.column(column)):
         try:
             if role.kind != "text":
-                inputs.append(_media(cell, role.kind, folder, selector))
+                inputs.append(_media(cell, role.kind, find, selector))
             else:
-                inputs.append(_text_files(cell, folder) if role.root else _text(cell))
+                inputs.append(_text_files(cell, find) if role.root else _text(cell))
         except ValueError as error:
-            raise table.error(row, column, str(error)) from None
+            if problems is None:
+                raise table.error(row, column, str(error)) from None
+            problems.setdefault(row, f"column '{column}': {error}")
+            inputs.append(())
     return inputs
 
 
@@ -59,28 +75,30 @@ def _text(cell: Any) -> Input:
     return text_input(text_of(cell))
 
 
-def _text_files(cell: Any, folder: str) -> Input:
-    return tuple(s for name in names_in(cell) for s in text_file_input(locate(name, folder)))
+def _text_files(cell: Any, find: Callable[[str], str]) -> Input:
+    return tuple(s for name in names_in(cell) for s in text_file_input(find(name)))
 
 
-def _media(cell: Any, kind: Kind, folder: str, selector: Mapping[str, str] | None) -> Input:
+def _media(
+    cell: Any, kind: Kind, find: Callable[[str], str], selector: Mapping[str, str] | None
+) -> Input:
     is_array = kind in ("features", "series")
     if is_array and isinstance(cell, str) and _WRITTEN_VECTOR.fullmatch(cell.strip()):
         cell = cell.strip()[1:-1].replace(",", " ").split()
         return array_input(_floats(cell))
     if cell is None or isinstance(cell, str | int | float | os.PathLike):
-        return tuple([Source(locate(name, folder), None, selector) for name in names_in(cell)])
+        return tuple([Source(find(name), None, selector) for name in names_in(cell)])
     if isinstance(cell, bytes | bytearray):
         return (Source(value=bytes(cell), selector=selector),) if cell else ()
     if isinstance(cell, dict) and cell.keys() & {"bytes", "path"}:
         # How Hugging Face datasets keep media in Parquet.
-        return _media(cell.get("bytes") or cell.get("path"), kind, folder, selector)
+        return _media(cell.get("bytes") or cell.get("path"), kind, find, selector)
     if isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf" and (is_array or kind == "image"):
         return array_input(cell)
     if is_list(cell) and not (isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf"):
         if is_array and not any(isinstance(item, str | bytes | os.PathLike) for item in cell):
             return array_input(_floats(cell))
-        return tuple(source for item in cell for source in _media(item, kind, folder, selector))
+        return tuple(source for item in cell for source in _media(item, kind, find, selector))
     if kind == "image" and hasattr(cell, "getexif"):
         return (Source(value=_encoded(cell)),)
     raise ValueError(f"a {type(cell).__name__} cannot be used as {kind}. Give a file or its bytes.")

@@ -46,20 +46,38 @@ def all_names(cells: Sequence[Any]) -> list[str]:
     return [name for cell in cells if not isinstance(cell, np.ndarray) for name in names_in(cell)]
 
 
-def locate(name: str, folder: str) -> str:
-    """Where `name` is, also if it was written on Windows or its accents were saved on a Mac."""
+def locate(name: str, folder: str, rebase: bool = False) -> str:
+    """Where `name` is, also if it was written on Windows or its accents were saved on a Mac.
+
+    With `rebase`, an absolute path is first looked for under `folder`, by its longest tail that is
+    there, since it may have been written on another machine.
+    """
     if name.startswith("file://"):
         from urllib.request import url2pathname
 
-        return url2pathname(urlparse(name).path)
-    if is_url(name):
+        name = url2pathname(urlparse(name).path)
+    elif is_url(name):
         return name
     name = name.replace("\\", "/").removeprefix("./")
-    if name.startswith(("/", "~/", ".")) or name[1:2] == ":":
-        location = resolve(name, folder)
-    else:
-        # Far quicker than pathlib, which matters at a million rows.
-        location = f"{folder}/{name}"
+    if rebase and _is_absolute(name) and (found := _under(folder, name)):
+        return found
+    return _joined(folder, name)
+
+
+def _is_absolute(name: str) -> bool:
+    return name.startswith(("/", "~/")) or name[1:2] == ":"
+
+
+def _under(folder: str, path: str) -> str | None:
+    parts = [part for part in path.split("/") if part]
+    tails = ("/".join(parts[start:]) for start in range(not path.startswith("/"), len(parts)))
+    return next(filter(exists, (_joined(folder, tail) for tail in tails)), None)
+
+
+def _joined(folder: str, name: str) -> str:
+    # Joining by hand is far quicker than pathlib, which matters at a million rows.
+    is_plain = not (_is_absolute(name) or name.startswith("."))
+    location = f"{folder}/{name}" if is_plain else resolve(name, folder)
     if name.isascii() or is_url(location) or exists(location):
         return location
     forms = (unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))

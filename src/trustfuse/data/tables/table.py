@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from trustfuse.core.errors import UserError, suggestion
 from trustfuse.data.tables.cells import folded, text_of
+
+DeclaredType = Literal["number", "category", "boolean", "date"]
 
 ID_LIKE = re.compile(
     r"(?i:(^|[\W_])u?u?id($|[\W_])|(patient|subject|participant|speaker|user|customer|person|"
@@ -29,6 +31,13 @@ class Table:
     notes: Sequence[str] = ()
     has_semicolons: bool = False
     """Spreadsheets separate by semicolons where the comma is the decimal mark."""
+    folder: str = ""
+    """Where the relative paths in its cells start."""
+    types: Mapping[int, DeclaredType | None] = field(default_factory=dict)
+    class_names: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    """Of the columns that the file stores as class numbers. Their cells hold the names."""
+    row_problems: Mapping[int, str] = field(default_factory=dict)
+    """Why a row could not be read, by its position. Only `every_row` keeps such rows."""
 
     def __len__(self) -> int:
         return len(self.places)
@@ -52,6 +61,10 @@ class Table:
     def column(self, name: str) -> Sequence[Any]:
         return self.cells[self.position(name)]
 
+    def declared_type(self, name: str) -> DeclaredType | None:
+        """The file's own type for a column. Text formats and strings have none."""
+        return self.types.get(self.position(name))
+
     def texts(self, name: str) -> list[str]:
         return [text_of(cell) for cell in self.column(name)]
 
@@ -59,7 +72,9 @@ class Table:
         cells: dict[int, Sequence[Any]] = {
             position: [column[row] for row in rows] for position, column in self.cells.items()
         }
-        return replace(self, cells=cells, places=[self.places[row] for row in rows])
+        places = [self.places[row] for row in rows]
+        problems = {n: why for n, row in enumerate(rows) if (why := self.row_problems.get(row))}
+        return replace(self, cells=cells, places=places, row_problems=problems)
 
     def place(self, row: int) -> str:
         return f"{self.unit} {self.places[row]}"
