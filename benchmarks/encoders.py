@@ -40,7 +40,7 @@ from trustfuse.extract.runtime.worker import Worker
 from trustfuse.extract.selection import ExtractSettings, choose_encoders
 from trustfuse.store.packs.pack import Recipe
 from trustfuse.store.packs.staging import StagingWriter
-from trustfuse.store.packs.writing import Part
+from trustfuse.store.packs.writing import PendingRows
 
 DEVICE = available_devices()[0]
 PRECISIONS = ("auto", "exact", "int8")[: 2 + DEVICE.with_int8().int8]
@@ -73,7 +73,7 @@ class Ours:
         for outcome in self.worker.run_all([Item(*pair, variants) for pair in pairs.items()]):
             for damage, rows in outcome.rows.items():
                 recipe = Recipe(self.choice.identity, damage and damage.identity)
-                writer.add(Part.of_array(recipe, outcome.exact, *rows))
+                writer.add(PendingRows.of_array(recipe, outcome.exact, *rows))
             found.update(zip(*outcome.rows[None], strict=True))
         writer.flush()
         return np.stack([found[digest] for digest in digests])

@@ -62,7 +62,7 @@ def test_twenty_kills_at_random_moments_lose_nothing_and_change_nothing(sandbox,
         patch.setenv("TOY_LOG", str(log))
         process, began = begin(), time.monotonic()
         assert process.wait() == 0
-        # From the first input to the exit: encoding, sealing, `dvc add` and the indexes.
+        # From the first input to the exit: encoding, merging, `dvc add` and the indexes.
         span = time.monotonic() - began
         moments, kills, rows = random.Random(0), 0, 60
         while kills < 20:
@@ -97,7 +97,7 @@ def test_the_next_run_starts_from_the_rows_already_saved(sandbox, toy_log, tmp_p
 def test_a_write_that_fails_for_space_is_reported_and_harms_nothing(
     sandbox, tmp_path, largest_file
 ):
-    """The small limit stops the first staged rows; the large one, their sealing into a pack."""
+    """The small limit stops the first staged rows; the large one, their merging into a pack."""
     sandbox.add_rows(range(60, 400))
     for picture in sandbox.media.iterdir():
         os.utime(picture, (1e9, 1e9))

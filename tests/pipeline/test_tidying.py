@@ -6,7 +6,7 @@ from support.projects import Sandbox, counts, flip_a_bit, run
 from trustfuse.core.errors import UserError
 from trustfuse.pipeline import cache
 from trustfuse.pipeline.stages.check import check
-from trustfuse.store.dvc.tracking import pointed_at, pointer
+from trustfuse.store.dvc.tracking import pointer, tracked_packs
 from trustfuse.store.hdf5.export import export_cache
 from trustfuse.store.hdf5.restore import import_cache
 
@@ -124,14 +124,14 @@ def test_a_pack_gets_its_pointer_back_only_while_an_index_relies_on_it(extracted
         cache.verify(extracted.project, remote=False)
     check(extracted.project)
     assert extracted.extract()[0] == 0
-    assert pointed_at(extracted.project) == [first]
+    assert tracked_packs(extracted.project) == [first]
 
 
 def test_a_kill_that_left_dvcs_list_of_locks_empty_does_not_stop_the_next_run(extracted):
     (extracted.root / ".dvc" / "tmp" / "rwlock").write_text("")
     set_width(extracted, 16)
     extracted.extract()
-    assert len(pointed_at(extracted.project)) == 2
+    assert len(tracked_packs(extracted.project)) == 2
 
 
 def test_prune_keeps_what_a_stash_uses(extracted):

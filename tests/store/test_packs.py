@@ -9,7 +9,7 @@ from trustfuse.core.rows import DIGEST, Rows, Task
 from trustfuse.store.packs import catalogue, writing
 from trustfuse.store.packs.catalogue import Catalogue
 from trustfuse.store.packs.pack import NO_ROW, DamagedPackError, Pack, Recipe
-from trustfuse.store.packs.writing import Part, write_pack
+from trustfuse.store.packs.writing import PendingRows, write_pack
 from trustfuse.store.rows_file import RowsFile
 
 RECIPE = Recipe({"type": "toy"})
@@ -24,7 +24,9 @@ def small_chunks(monkeypatch):
 
 
 def write(folder, values=VALUES, exact=True):
-    parts = [Part.of_array(RECIPE, exact, INPUTS[s], values[s]) for s in np.s_[:7, 7:40, 40:]]
+    parts = [
+        PendingRows.of_array(RECIPE, exact, INPUTS[s], values[s]) for s in np.s_[:7, 7:40, 40:]
+    ]
     return write_pack(parts, folder, folder / ".scratch")
 
 

@@ -19,12 +19,12 @@ from trustfuse.extract.runtime import cluster
 from trustfuse.extract.runtime.batches import Item, Outcome
 from trustfuse.extract.runtime.worker import Worker
 from trustfuse.store.dvc import tracking
-from trustfuse.store.dvc.adoption import adopt_strays, exchange_with_origin
+from trustfuse.store.dvc.untracked import sync_experiment_pool, track_packs_in_use
 from trustfuse.store.index import index_files
 from trustfuse.store.packs.catalogue import Catalogue
-from trustfuse.store.packs.pool import Pool, held
-from trustfuse.store.packs.staging import StagingWriter, seal, staged_packs
-from trustfuse.store.packs.writing import Part
+from trustfuse.store.packs.pool import Pool, locked
+from trustfuse.store.packs.staging import StagingWriter, move_staged_to_pool, staged_packs
+from trustfuse.store.packs.writing import PendingRows
 
 Failures = dict[tuple[str, bytes], str]
 """The reason, by modality and digest."""
@@ -68,15 +68,15 @@ class Extraction:
         self._failures_file = self.project.indexes / "unreadable.json"
 
     def run(self) -> ExtractionCounts:
-        with held(self.pool.lock_file):
+        with locked(self.pool.lock_file):
             tracking.drop_unwritten_pointers(self.project)
-            exchange_with_origin(self.project)
+            sync_experiment_pool(self.project)
             tally = self._encode(self.missing(), self.pool.scratch)
             self.check_unreadable(tally.unreadable)
-            seal(self.pool)
-            exchange_with_origin(self.project)
+            move_staged_to_pool(self.pool)
+            sync_experiment_pool(self.project)
             indexes = self.plan.indexes(self.pool.catalogue())
-            adopt_strays(self.project, indexes.values())
+            track_packs_in_use(self.project, indexes.values())
             for name, index in indexes.items():
                 index.write(name)
             for path in index_files(self.project):
@@ -89,8 +89,8 @@ class Extraction:
     def run_shard(self, shard: Shard) -> ExtractionCounts:
         """Stage one share of what is missing. A plain run gathers the shares."""
         name = f"shard-{shard.number}-of-{shard.count}"
-        with held(self.project.local / f"{name}.lock"):
-            with held(self.pool.lock_file):
+        with locked(self.project.local / f"{name}.lock"):
+            with locked(self.pool.lock_file):
                 missing = self.missing()
             return self._encode(missing, self.project.staging / f".{name}", shard)
 
@@ -159,7 +159,7 @@ class Extraction:
         with closing(outcomes), progress_bar(modality, sum(variants.values())) as bar:
             for outcome in outcomes:
                 for damage, (inputs, values) in outcome.rows.items():
-                    writer.add(Part.of_array(recipes[damage], outcome.exact, inputs, values))
+                    writer.add(PendingRows.of_array(recipes[damage], outcome.exact, inputs, values))
                     tally.encoded += len(inputs)
                     bar.update(len(inputs))
                 for digest, reason in outcome.unreadable.items():
@@ -196,7 +196,7 @@ class Estimate:
 
 
 def estimate(extraction: Extraction) -> Estimate:
-    with held(extraction.pool.lock_file):
+    with locked(extraction.pool.lock_file):
         missing = extraction.missing()
     seconds, pack_bytes = 0.0, 0
     for modality, items in extraction.locate(missing).items.items():

@@ -11,16 +11,16 @@ from trustfuse.core.errors import UserError
 from trustfuse.core.project import Project
 from trustfuse.pipeline.inputs import fingerprint_data
 from trustfuse.store.dvc import tracking
-from trustfuse.store.dvc.adoption import needed_strays
 from trustfuse.store.dvc.integrity import FileCheck, IntegrityReport, examine
+from trustfuse.store.dvc.untracked import untracked_packs_in_use
 from trustfuse.store.index import Index, index_files
 from trustfuse.store.packs.pack import REPAIR, DamagedPackError, Pack, packs_in
-from trustfuse.store.packs.pool import Pool, held
-from trustfuse.store.packs.pruning import Pruning, Usage
+from trustfuse.store.packs.pool import Pool, locked
+from trustfuse.store.packs.pruning import PruningPlan, RowUsage
 
 
 def info(project: Project) -> str:
-    pool, usage = Pool(project), Usage.of(project)
+    pool, usage = Pool(project), RowUsage.of(project)
     packs = pool.catalogue().packs
     lines = []
     for pack in packs:
@@ -36,10 +36,10 @@ def info(project: Project) -> str:
                 f"  {name}: {block.rows:,} rows of {block.width} ({encoder}, {precision}), "
                 f"used by {users}"
             )
-    lines += [f"{pack.name}  not pulled" for pack in pool.absent()]
+    lines += [f"{pack.name}  not pulled" for pack in pool.missing_packs()]
     rows = sum(block.rows for pack in packs for block in pack.blocks)
     lines.append(f"{len(packs)} packs, {rows:,} rows, {decimal(sum(p.size for p in packs))}")
-    return "\n".join(lines + _unknown_refs(usage))
+    return "\n".join(lines + _unreadable_refs(usage))
 
 
 def verify(project: Project, remote: bool) -> str:
@@ -59,7 +59,7 @@ def verify(project: Project, remote: bool) -> str:
     pool = Pool(project)
     pool.fetch()
     pool.require_every_pack()
-    for pack in needed_strays(project, Index.open_all(project).values()):
+    for pack in untracked_packs_in_use(project, Index.open_all(project).values()):
         raise UserError(f"The pack {pack.path.name} is in use but has no pointer. Run `dvc repro`.")
     if remote and (unpushed := [_name(project, f) for f in health.findings if not f.pushed]):
         raise UserError(f"The remote does not hold {', '.join(unpushed)}. Run `dvc push`.")
@@ -70,7 +70,7 @@ def verify(project: Project, remote: bool) -> str:
 def repair(project: Project) -> str:
     """Replace each damaged copy by a good one. What has none is left for `dvc repro` to redo."""
     pool, lines = Pool(project), []
-    with held(pool.lock_file):
+    with locked(pool.lock_file):
         # Local copies first, so that they are mended even if the remote is out of reach.
         for with_remote in (False, True):
             health = examine(project, with_remote, mend=True)
@@ -84,7 +84,7 @@ def repair(project: Project) -> str:
         if lost:
             _require_certain_loss(project, lost, health)
         for pack in sorted(lost):
-            tracking.drop(project, pack)
+            tracking.remove(project, pack)
             lines.append(f"{pack.name} has no good copy here or on the remote, and was dropped.")
         pool.fetch()
         try:
@@ -101,18 +101,18 @@ def repair(project: Project) -> str:
 def prune(project: Project, compact: bool, confirm: Callable[[str], bool]) -> str:
     """`confirm` is shown what would go."""
     pool = Pool(project)
-    with held(pool.lock_file):
-        pruning = Pruning.plan(pool, compact)
+    with locked(pool.lock_file):
+        pruning = PruningPlan.plan(pool, compact)
         lines = [
             f"{verb} {pack.path.name}  {decimal(pack.size)}"
             for verb, packs in (("remove", pruning.unused), ("compact", pruning.to_compact))
             for pack in packs
         ]
         if not lines:
-            return "\n".join([*_unknown_refs(pruning.usage), "Nothing to prune."])
-        if not confirm("\n".join(lines + _unknown_refs(pruning.usage))):
+            return "\n".join([*_unreadable_refs(pruning.usage), "Nothing to prune."])
+        if not confirm("\n".join(lines + _unreadable_refs(pruning.usage))):
             return "Nothing was changed."
-        pruning.carry_out()
+        pruning.apply()
     return (
         f"Removed {len(pruning.unused)} packs and compacted {len(pruning.to_compact)}. Commit the "
         "pointers. DVC's cache and the remote keep their copies."
@@ -165,8 +165,8 @@ def _places(finding: FileCheck) -> str:
     return " and ".join(sorted(finding.places))
 
 
-def _unknown_refs(usage: Usage) -> list[str]:
+def _unreadable_refs(usage: RowUsage) -> list[str]:
     return [
         f"The indexes of {ref} are out of reach, so every pack that it points to counts as used."
-        for ref in usage.unknown
+        for ref in usage.unreadable_refs
     ]

@@ -127,7 +127,7 @@ def _remove_leftovers(project: Project, stamps: set[str]) -> None:
 def _keep_used_packs_shared(project: Project) -> None:
     """A merge can take away the pointer of a pack that an up-to-date index still relies on."""
     if any(not Path(f"{pack}.dvc").exists() for pack in project.pool.glob("*.zarr")):
-        from trustfuse.store.dvc.adoption import adopt_strays
+        from trustfuse.store.dvc.untracked import track_packs_in_use
         from trustfuse.store.index import Index
 
-        adopt_strays(project, Index.open_all(project).values())
+        track_packs_in_use(project, Index.open_all(project).values())

@@ -16,7 +16,7 @@ def pointer(pack: Path) -> Path:
     return pack.with_name(f"{pack.name}.dvc")
 
 
-def pointed_at(project: Project) -> list[Path]:
+def tracked_packs(project: Project) -> list[Path]:
     return [path.with_suffix("") for path in sorted(project.pool.glob(f"*{SUFFIX}.dvc"))]
 
 
@@ -75,7 +75,7 @@ def stage_in_git(project: Project, *patterns: str | Path) -> None:
 
 def drop_unwritten_pointers(project: Project) -> None:
     """DVC creates a pointer and then writes it, and may be killed in between."""
-    for pack in pointed_at(project):
+    for pack in tracked_packs(project):
         if not pointer(pack).stat().st_size:
             pointer(pack).unlink()
 
@@ -86,7 +86,7 @@ def recorded_md5(project: Project, output: Path) -> str | None:
         return next((o.hash_info.value for o in repo.index.outs if Path(o.fs_path) == output), None)
 
 
-def drop(project: Project, pack: Path) -> None:
+def remove(project: Project, pack: Path) -> None:
     """Remove a pack from the working tree. DVC's cache and the remote keep their copies."""
     git(project, "rm", "--cached", "-qf", "--ignore-unmatch", "--", str(pointer(pack)))
     pointer(pack).unlink(missing_ok=True)

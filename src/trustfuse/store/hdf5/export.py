@@ -15,7 +15,7 @@ from trustfuse.core.errors import UserError
 from trustfuse.core.files import replacing
 from trustfuse.core.project import TRAINING_INDEX, Project
 from trustfuse.core.rows import Rows
-from trustfuse.store.hdf5.layout import FORMAT, RESTORE, content_digest, spans
+from trustfuse.store.hdf5.layout import FORMAT, RESTORE, content_digest, row_slices
 from trustfuse.store.index import Index, Variant
 from trustfuse.store.packs.catalogue import positions
 from trustfuse.store.packs.pack import NO_ROW, Pack
@@ -95,7 +95,7 @@ def _write_latents(file: h5py.File, index: Index, variant: Variant, checks: np.n
     matrix = index.matrix(variant, checks)
     dataset = _empty(file, f"latents/{modality}/{name}", matrix.shape, "<f4")
     dataset.attrs.update(modality=variant.modality, recipe=variant.recipe, rule=variant.rule or "")
-    for span in spans(dataset):
+    for span in row_slices(dataset):
         values = matrix[np.arange(*span.indices(len(checks)))]
         values[checks[span] == NO_ROW] = np.nan
         dataset[span] = values
@@ -120,7 +120,7 @@ def _write_pack(
         unused = np.flatnonzero(source == len(sources))
         row[unused] = np.arange(len(unused))
         spare = _empty(group, "spare", (len(unused), block.width), "<f4")
-        for span in spans(spare):
+        for span in row_slices(spare):
             spare[span] = block.values(unused[span])
         group.attrs.update(
             recipe=json.dumps(asdict(block.recipe)),

@@ -13,7 +13,7 @@ FORMAT = 1
 RESTORE = "restore"
 
 
-def spans(dataset: h5py.Dataset) -> Iterator[slice]:
+def row_slices(dataset: h5py.Dataset) -> Iterator[slice]:
     """Slices of rows that are small enough to hold in memory."""
     row_bytes = dataset.dtype.itemsize * int(np.prod(dataset.shape[1:]))
     step = max(1, CHUNK_BYTES // max(1, row_bytes))
@@ -28,7 +28,7 @@ def content_digest(file: h5py.File) -> str:
         attributes = {key: str(value) for key, value in item.attrs.items() if key != "digest"}
         digest.update(json.dumps([name, attributes], sort_keys=True).encode())
         if isinstance(item, h5py.Dataset):
-            for span in spans(item):
+            for span in row_slices(item):
                 rows = item[span]
                 digest.update(b"\0".join(rows) if rows.dtype == object else rows.tobytes())
 

@@ -14,14 +14,14 @@ from trustfuse.store.dvc import tracking
 from trustfuse.store.dvc.integrity import copy_over, local_md5
 from trustfuse.store.hdf5.layout import FORMAT, RESTORE, content_digest
 from trustfuse.store.packs.pack import Recipe, grouped
-from trustfuse.store.packs.pool import Pool, held
-from trustfuse.store.packs.writing import Part, write_pack
+from trustfuse.store.packs.pool import Pool, locked
+from trustfuse.store.packs.writing import PendingRows, write_pack
 
 
 def import_cache(project: Project, path: Path) -> str:
     """Add the file's packs to the pool, and take its rows unless the project has other ones."""
     pool = Pool(project)
-    with _verified(path) as file, held(pool.lock_file):
+    with _verified(path) as file, locked(pool.lock_file):
         packs = [
             write_pack(map(_part, blocks.values()), project.pool, pool.scratch)
             for blocks in file[f"{RESTORE}/packs"].values()
@@ -60,7 +60,7 @@ def _verified(path: Path) -> h5py.File:
     )
 
 
-def _part(block: h5py.Group) -> Part:
+def _part(block: h5py.Group) -> PendingRows:
     sources = [block.file[name] for name in json.loads(block.attrs["sources"])]
     source, row, width = block["source"][:], block["row"][:], block["spare"].shape[1]
 
@@ -71,7 +71,7 @@ def _part(block: h5py.Group) -> Part:
         return out
 
     recipe = Recipe(**json.loads(block.attrs["recipe"]))
-    return Part(recipe, bool(block.attrs["exact"]), block["inputs"][:], width, values)
+    return PendingRows(recipe, bool(block.attrs["exact"]), block["inputs"][:], width, values)
 
 
 def _read_rows(dataset: h5py.Dataset, rows: np.ndarray) -> np.ndarray:

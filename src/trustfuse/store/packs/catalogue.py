@@ -11,23 +11,23 @@ MEMORY_BYTES = 256 << 20
 """A larger matrix stays on disk and is read a block of rows at a time."""
 
 
-def positions(haystack: np.ndarray, needles: np.ndarray) -> np.ndarray:
-    """Where each needle stands in the haystack, or -1."""
-    if not len(haystack):
-        return np.full(len(needles), -1)
-    order = np.argsort(haystack)
-    found = _search(haystack[order], needles)
+def positions(stored: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The position in `stored` of each value of `wanted`, or -1."""
+    if not len(stored):
+        return np.full(len(wanted), -1)
+    order = np.argsort(stored)
+    found = _search(stored[order], wanted)
     return np.where(found < 0, -1, order[found])
 
 
-def _search(ranked: np.ndarray, needles: np.ndarray) -> np.ndarray:
-    if not len(ranked):
-        return np.full(len(needles), -1)
+def _search(sorted_values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    if not len(sorted_values):
+        return np.full(len(wanted), -1)
     # In rising order, each search finds the last one's path still in the processor's cache.
-    rising = np.argsort(needles)
-    nearest = np.empty(len(needles), dtype=np.intp)
-    nearest[rising] = np.searchsorted(ranked[:-1], needles[rising])
-    return np.where(ranked[nearest] == needles, nearest, -1)
+    rising = np.argsort(wanted)
+    nearest = np.empty(len(wanted), dtype=np.intp)
+    nearest[rising] = np.searchsorted(sorted_values[:-1], wanted[rising])
+    return np.where(sorted_values[nearest] == wanted, nearest, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,28 +35,28 @@ class StoredMatrix:
     """A `Matrix` whose rows lie in packs. A row that has none reads as zeros."""
 
     blocks: Sequence[Block]
-    places: np.ndarray
+    row_numbers: np.ndarray
     """Each row's position among the rows of all `blocks`, or -1."""
     width: int
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.places), self.width
+        return len(self.row_numbers), self.width
 
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
-        places = self.places[rows]
+        row_numbers = self.row_numbers[rows]
         starts = np.cumsum([0] + [block.rows for block in self.blocks])
-        out = np.empty((len(places), self.width), dtype=np.float32)
-        for number, chosen in grouped(np.searchsorted(starts, places, side="right") - 1):
+        out = np.empty((len(row_numbers), self.width), dtype=np.float32)
+        for number, chosen in grouped(np.searchsorted(starts, row_numbers, side="right") - 1):
             if number >= 0:
-                self.blocks[number].read_into(out, chosen, places[chosen] - starts[number])
+                self.blocks[number].read_into(out, chosen, row_numbers[chosen] - starts[number])
             else:
                 out[chosen] = 0
         return out
 
     def loaded_if_small(self) -> "StoredMatrix | np.ndarray":
-        small = 4 * len(self.places) * self.width <= MEMORY_BYTES
-        return self[np.arange(len(self.places))] if small else self
+        small = 4 * len(self.row_numbers) * self.width <= MEMORY_BYTES
+        return self[np.arange(len(self.row_numbers))] if small else self
 
 
 class Catalogue:
@@ -92,11 +92,11 @@ class Catalogue:
         found = _search(stored, inputs)
         return np.where(found < 0, NO_ROW, checks[found])
 
-    def holds(self, block: Block) -> np.ndarray:
+    def contains(self, block: Block) -> np.ndarray:
         """Which rows of another pack's block are here too, value for value."""
         if block.name not in self._by_check:
-            twins = [b.checks for b in self.blocks(block.recipe.key) if b.name == block.name]
-            self._by_check[block.name] = np.sort(np.concatenate([np.empty(0, "<u8"), *twins]))
+            same_name = [b.checks for b in self.blocks(block.recipe.key) if b.name == block.name]
+            self._by_check[block.name] = np.sort(np.concatenate([np.empty(0, "<u8"), *same_name]))
         return _search(self._by_check[block.name], block.checks) >= 0
 
     def widths(self, recipe: str, inputs: np.ndarray) -> set[int]:
@@ -110,5 +110,9 @@ class Catalogue:
         """The rows with exactly these checks; None if any is not here."""
         blocks = [block for block in self.blocks(recipe) if block.width == width]
         stored = np.concatenate([np.empty(0, "<u8"), *(block.checks for block in blocks)])
-        places = positions(stored, checks)
-        return None if (checks[places < 0] != NO_ROW).any() else StoredMatrix(blocks, places, width)
+        row_numbers = positions(stored, checks)
+        return (
+            None
+            if (checks[row_numbers < 0] != NO_ROW).any()
+            else StoredMatrix(blocks, row_numbers, width)
+        )

@@ -1,6 +1,9 @@
 """Reading a pack: an immutable Zarr group, named after its manifest, which hashes every file.
 
-A row's key is its recipe and its input's digest. Its check is the hash of its stored values.
+The hash check is `Pack.read_verified`, through which every file of a pack is read.
+
+A row's key is its recipe and its input's digest. Its "check" is a checksum of its stored values,
+by which an index refers to it.
 """
 
 import json
@@ -43,22 +46,6 @@ class Recipe:
         return digest_json(asdict(self))
 
 
-def row_checks(inputs: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """One uint64 a row. Seeding by the input ties the values to it."""
-    rows = np.ascontiguousarray(values, dtype="<f4")
-    checks = (
-        xxhash.xxh3_64_intdigest(row, seed=int(digest[:16], 16)) or 1
-        for digest, row in zip(inputs.tolist(), rows, strict=True)
-    )
-    return np.fromiter(checks, dtype="<u8", count=len(rows))
-
-
-@cache
-def _readers(process: int) -> ThreadPoolExecutor:
-    """One pool a process: a forked child would wait for ever on its parent's threads."""
-    return ThreadPoolExecutor(min(processors(), 8))
-
-
 class DamagedPackError(UserError):
     def __init__(self, pack: Path, fault: str) -> None:
         super().__init__(f"The pack {pack.name} is damaged: {fault}. {REPAIR}")
@@ -77,7 +64,7 @@ def file_hash(data: bytes | mmap.mmap) -> str:
 
 
 class Pack:
-    """Opening checks the manifest and each file's size; a file's bytes are checked when read."""
+    """Opening checks the manifest's hash and each file's size; reading checks a file's hash."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -104,7 +91,8 @@ class Pack:
     def size(self) -> int:
         return sum(size for size, _ in self._files.values())
 
-    def read(self, name: str) -> mmap.mmap:
+    def read_verified(self, name: str) -> mmap.mmap:
+        """A file's bytes, once they have been found to match their hash in the manifest."""
         with (self.path / name).open("rb") as file:
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         if name not in self._verified and file_hash(data) != self._files[name][1]:
@@ -113,9 +101,10 @@ class Pack:
         return data
 
     def verify(self, suffix: str = "") -> None:
+        """Check the hash of every file, or of those whose names end in `suffix`."""
         for name in self._files:
             if name.endswith(suffix):
-                self.read(name)
+                self.read_verified(name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,24 +121,26 @@ class Block:
 
     @cached_property
     def inputs(self) -> np.ndarray:
-        return np.frombuffer(self.pack.read(f"{self.name}/inputs/c/0/0"), DIGEST, self.rows).copy()
+        data = self.pack.read_verified(f"{self.name}/inputs/c/0/0")
+        return np.frombuffer(data, DIGEST, self.rows).copy()
 
     @cached_property
     def checks(self) -> np.ndarray:
-        return np.frombuffer(self.pack.read(f"{self.name}/checks/c/0"), "<u8", self.rows).copy()
+        data = self.pack.read_verified(f"{self.name}/checks/c/0")
+        return np.frombuffer(data, "<u8", self.rows).copy()
 
     def values(self, rows: np.ndarray) -> np.ndarray:
         out = np.empty((len(rows), self.width), dtype=np.float32)
         self.read_into(out, np.arange(len(rows)), rows)
         return out
 
-    def read_into(self, out: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
-        """`out[places] = values[rows]`. Each core checks a chunk, and copies it from its cache."""
+    def read_into(self, out: np.ndarray, positions: np.ndarray, rows: np.ndarray) -> None:
+        """`out[positions] = values[rows]`. Each thread verifies a chunk and then copies it."""
 
         def copy(group: tuple[int, np.ndarray]) -> None:
             number, chosen = group
-            within, targets = rows[chosen] % self.chunk_rows, places[chosen]
-            data = self.pack.read(f"{self.name}/values/c/{number}/0")
+            within, targets = rows[chosen] % self.chunk_rows, positions[chosen]
+            data = self.pack.read_verified(f"{self.name}/values/c/{number}/0")
             chunk = np.ndarray((self.chunk_rows, self.width), "<f4", data)
             if (np.diff(targets) == 1).all():
                 # Copies once, where indexing and then assigning would copy twice.
@@ -157,7 +148,23 @@ class Block:
             else:
                 out[targets] = chunk[within]
 
-        list(_readers(os.getpid()).map(copy, grouped(rows // self.chunk_rows)))
+        list(_read_threads(os.getpid()).map(copy, grouped(rows // self.chunk_rows)))
+
+
+def row_checks(inputs: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """One uint64 a row. Seeding by the input ties the values to it."""
+    rows = np.ascontiguousarray(values, dtype="<f4")
+    checks = (
+        xxhash.xxh3_64_intdigest(row, seed=int(digest[:16], 16)) or 1
+        for digest, row in zip(inputs.tolist(), rows, strict=True)
+    )
+    return np.fromiter(checks, dtype="<u8", count=len(rows))
+
+
+@cache
+def _read_threads(process: int) -> ThreadPoolExecutor:
+    """One pool a process: a forked child would wait for ever on its parent's threads."""
+    return ThreadPoolExecutor(min(processors(), 8))
 
 
 def grouped(labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

@@ -17,7 +17,7 @@ from trustfuse.store.packs.writing import remove_pack
 
 
 @contextmanager
-def held(lock_file: Path) -> Iterator[None]:
+def locked(lock_file: Path) -> Iterator[None]:
     """Hold a lock, which the system frees if this process dies. It may be taken again inside."""
     lock_file.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(lock_file, is_singleton=True)
@@ -46,16 +46,16 @@ class Pool:
             self.fetch()
         return Catalogue(Pack(path) for path in packs_in(self.project.pool))
 
-    def absent(self) -> list[Path]:
-        return [pack for pack in tracking.pointed_at(self.project) if not pack.exists()]
+    def missing_packs(self) -> list[Path]:
+        return [pack for pack in tracking.tracked_packs(self.project) if not pack.exists()]
 
     def fetch(self) -> None:
         """Pull the packs that have a pointer but are not here, as far as that is possible."""
-        if not (self.absent() or self._pulling.exists()):
+        if not (self.missing_packs() or self._pulling.exists()):
             return
-        with held(self.lock_file):
+        with locked(self.lock_file):
             self._discard_half_pulled()
-            if wanted := self.absent():
+            if wanted := self.missing_packs():
                 write_text(self._pulling, "\n".join(pack.name for pack in wanted))
                 self._pull_failure = tracking.pull(self.project, wanted)
                 if self._pull_failure:
@@ -64,9 +64,9 @@ class Pool:
 
     def require_every_pack(self) -> None:
         """Rows that seem to be missing may lie in a pack that could not be pulled."""
-        if absent := self.absent():
+        if missing := self.missing_packs():
             raise UserError(
-                f"The pack {', '.join(pack.name for pack in absent)} could not be pulled "
+                f"The pack {', '.join(pack.name for pack in missing)} could not be pulled "
                 f"({self._pull_failure}). Check that the remote is within reach, and that whoever "
                 f"made the pack has run `dvc push`. If so, the remote's copy is damaged. {REPAIR}"
             )

@@ -25,13 +25,13 @@ WORKSPACE = "workspace"
 
 
 @dataclass
-class Usage:
+class RowUsage:
     checks: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
     """By recipe, then by user: `workspace`, a branch or a tag."""
     names: dict[str, set[str]] = field(default_factory=dict)
     """By recipe: the modalities and conditions that it stands for."""
     checkpoints: dict[str, str] = field(default_factory=dict)
-    unknown: dict[str, set[str]] = field(default_factory=dict)
+    unreadable_refs: dict[str, set[str]] = field(default_factory=dict)
     """For each branch or tag whose indexes cannot be read, the packs that it points to."""
 
     @classmethod
@@ -44,7 +44,9 @@ class Usage:
                 for index in _indexes_at(project, next(iter(refs.values()))):
                     usage._add(index, list(refs))
             except (UserError, OSError):
-                usage.unknown.update({name: _packs_at(project, at) for name, at in refs.items()})
+                usage.unreadable_refs.update(
+                    {name: _packs_at(project, at) for name, at in refs.items()}
+                )
         return usage
 
     def users(self, block: Block) -> list[str]:
@@ -53,13 +55,13 @@ class Usage:
 
     def used(self, block: Block) -> np.ndarray:
         """Which of the block's rows must be kept."""
-        if self.pinned(block.pack):
+        if self.must_keep_whole(block.pack):
             return np.ones(block.rows, dtype=bool)
         checks = [np.empty(0, "<u8"), *self.checks.get(block.recipe.key, {}).values()]
         return positions(np.concatenate(checks), block.checks) >= 0
 
-    def pinned(self, pack: Pack) -> bool:
-        return any(pack.path.name in packs for packs in self.unknown.values())
+    def must_keep_whole(self, pack: Pack) -> bool:
+        return any(pack.path.name in packs for packs in self.unreadable_refs.values())
 
     def _add(self, index: Index, users: list[str]) -> None:
         for variant, checks in index.checks.items():
@@ -100,9 +102,9 @@ def _packs_at(project: Project, ref: str) -> set[str]:
 
 
 @dataclass(frozen=True)
-class Pruning:
+class PruningPlan:
     pool: Pool
-    usage: Usage
+    usage: RowUsage
     unused: list[Pack]
     to_compact: list[Pack]
 
@@ -113,29 +115,36 @@ class Pruning:
                 "extract/index is empty, so every pack would look unused. Run `dvc pull` or "
                 "`dvc repro` first."
             )
-        usage = Usage.of(pool.project)
+        usage = RowUsage.of(pool.project)
         unused: list[Pack] = []
-        loose, stale_rows = [], False
+        to_compact, has_unused_rows = [], False
         packs = pool.catalogue().packs
-        pointed = Catalogue(pack for pack in packs if tracking.pointer(pack.path).exists())
+        tracked = Catalogue(pack for pack in packs if tracking.pointer(pack.path).exists())
         for pack in packs:
             used = [usage.used(block) for block in pack.blocks]
-            if pack not in pointed.packs:
+            if pack not in tracked.packs:
                 # Another branch's pack is left as it is, unless ours have all that it is used for.
-                spare = (
-                    pointed.holds(b)[rows].all() for b, rows in zip(pack.blocks, used, strict=True)
+                covered = (
+                    tracked.contains(b)[rows].all()
+                    for b, rows in zip(pack.blocks, used, strict=True)
                 )
-                unused += [pack] if all(spare) else []
+                unused += [pack] if all(covered) else []
                 continue
             whole = all(rows.all() for rows in used)
             if not any(rows.any() for rows in used):
                 unused.append(pack)
-            elif compact and not usage.pinned(pack) and (pack.size < PACK_BYTES / 2 or not whole):
-                loose.append(pack)
-                stale_rows |= not whole
-        return cls(pool, usage, unused, loose if len(loose) > 1 or stale_rows else [])
+            elif (
+                compact
+                and not usage.must_keep_whole(pack)
+                and (pack.size < PACK_BYTES / 2 or not whole)
+            ):
+                to_compact.append(pack)
+                has_unused_rows |= not whole
+        return cls(
+            pool, usage, unused, to_compact if len(to_compact) > 1 or has_unused_rows else []
+        )
 
-    def carry_out(self) -> None:
+    def apply(self) -> None:
         """An old pack goes only once its replacement is in place and has a pointer."""
         project = self.pool.project
         for group, merged in merge(self.pool, self.to_compact, self.usage.used):
@@ -143,6 +152,6 @@ class Pruning:
                 tracking.track(project, [merged.path])
             for pack in group:
                 if not merged or pack.path != merged.path:
-                    tracking.drop(project, pack.path)
+                    tracking.remove(project, pack.path)
         for pack in self.unused:
-            tracking.drop(project, pack.path)
+            tracking.remove(project, pack.path)

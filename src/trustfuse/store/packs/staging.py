@@ -10,7 +10,7 @@ import numpy as np
 from trustfuse.store.dvc import tracking
 from trustfuse.store.packs.pack import MANIFEST, Block, DamagedPackError, Pack, packs_in
 from trustfuse.store.packs.pool import Pool
-from trustfuse.store.packs.writing import Part, remove_pack, write_pack
+from trustfuse.store.packs.writing import PendingRows, remove_pack, write_pack
 
 PACK_BYTES = 2 << 30
 """Bounds the spare disk that a merge needs, and what one lost pack can cost."""
@@ -34,7 +34,7 @@ def merge(
         sizes = [block.rows for block in blocks]
         first[np.unique(checks + np.repeat(names, sizes).astype("<u8"), return_index=True)[1]] = 1
         parts = [
-            Part.of_block(block, np.flatnonzero(new & wanted(block)))
+            PendingRows.of_block(block, np.flatnonzero(new & wanted(block)))
             for block, new in zip(blocks, np.split(first, np.cumsum(sizes)[:-1]), strict=True)
         ]
         kept = any(len(part.inputs) for part in parts)
@@ -62,13 +62,13 @@ class StagingWriter:
 
     def __init__(self, folder: Path, scratch: Path) -> None:
         self._folder, self._scratch = folder, scratch
-        self._parts: list[Part] = []
+        self._parts: list[PendingRows] = []
         self._bytes = 0
         self._flushed = time.monotonic()
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[Pack] | None = None
 
-    def add(self, part: Part) -> None:
+    def add(self, part: PendingRows) -> None:
         self._parts.append(part)
         self._bytes += 4 * part.width * len(part.inputs)
         if self._bytes >= FLUSH_BYTES or time.monotonic() - self._flushed >= FLUSH_SECONDS:
@@ -93,7 +93,7 @@ class StagingWriter:
 
 
 def staged_packs(pool: Pool) -> list[Pack]:
-    """Oldest first, so that sealed rows keep their order. A damaged one is dropped and redone."""
+    """Oldest first, so that merged rows keep their order. A damaged one is dropped and redone."""
     packs = []
     for path in packs_in(pool.project.staging):
         try:
@@ -105,11 +105,11 @@ def staged_packs(pool: Pool) -> list[Pack]:
     return sorted(packs, key=lambda pack: (pack.path / MANIFEST).stat().st_mtime_ns)
 
 
-def seal(pool: Pool) -> None:
+def move_staged_to_pool(pool: Pool) -> None:
     """Move all staged rows into the pool. Safe to interrupt, and to run again."""
     pooled = pool.catalogue()
-    for group, sealed in merge(pool, staged_packs(pool), lambda block: ~pooled.holds(block)):
+    for group, merged in merge(pool, staged_packs(pool), lambda block: ~pooled.contains(block)):
         for pack in group:
             remove_pack(pack.path)
-        if sealed:
-            tracking.track(pool.project, [sealed.path])
+        if merged:
+            tracking.track(pool.project, [merged.path])

@@ -26,7 +26,7 @@ CHUNK_BYTES = 8 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class PendingRows:
     """Rows to write. Their values are asked for a chunk at a time, by position."""
 
     recipe: Recipe
@@ -45,11 +45,11 @@ class Part:
         return cls(block.recipe, block.exact, inputs, block.width, lambda n: block.values(rows[n]))
 
 
-def write_pack(parts: Iterable[Part], folder: Path, scratch: Path) -> Pack:
+def write_pack(parts: Iterable[PendingRows], folder: Path, scratch: Path) -> Pack:
     """Build the pack at `scratch`, which the caller alone may use, and move it into `folder`."""
     import zarr
 
-    blocks: dict[str, list[Part]] = {}
+    blocks: dict[str, list[PendingRows]] = {}
     for part in parts:
         if len(part.inputs):
             name = f"{part.recipe.key}-{part.width}-{'exact' if part.exact else 'half'}"
@@ -76,15 +76,15 @@ def write_pack(parts: Iterable[Part], folder: Path, scratch: Path) -> Pack:
 
 
 def remove_pack(path: Path) -> None:
-    """Out of sight first, so that a crash cannot leave half a pack under its name."""
-    doomed = path.parent / ".removing"
-    shutil.rmtree(doomed, ignore_errors=True)
+    """It is renamed first, so that a crash cannot leave half a pack under its name."""
+    hidden = path.parent / ".removing"
+    shutil.rmtree(hidden, ignore_errors=True)
     if path.exists():
-        path.rename(doomed)
-        shutil.rmtree(doomed)
+        path.rename(hidden)
+        shutil.rmtree(hidden)
 
 
-def _write_block(group: Any, parts: Sequence[Part]) -> dict[str, Any]:
+def _write_block(group: Any, parts: Sequence[PendingRows]) -> dict[str, Any]:
     from zarr.codecs import Crc32cCodec
 
     def create(name: str, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: str) -> Any:

@@ -16,46 +16,46 @@ from trustfuse.store.dvc import tracking
 from trustfuse.store.index import Index
 from trustfuse.store.packs.catalogue import Catalogue, positions
 from trustfuse.store.packs.pack import Pack, packs_in
-from trustfuse.store.packs.pool import Pool, held
+from trustfuse.store.packs.pool import Pool, locked
 
 
-def needed_strays(project: Project, indexes: Iterable[Index]) -> list[Pack]:
+def untracked_packs_in_use(project: Project, indexes: Iterable[Index]) -> list[Pack]:
     """The packs without a pointer that hold an indexed row which no other pack has."""
     pool = Pool(project)
     pool.fetch()
     packs = pool.catalogue().packs
-    kept = [pack for pack in packs if tracking.pointer(pack.path).exists()]
+    tracked = [pack for pack in packs if tracking.pointer(pack.path).exists()]
     used: dict[str, list[np.ndarray]] = {}
-    for index in indexes if len(kept) < len(packs) else ():
+    for index in indexes if len(tracked) < len(packs) else ():
         for variant, checks in index.checks.items():
             used.setdefault(variant.recipe, []).append(checks)
 
     needed: list[Pack] = []
     for pack in packs:
-        others = Catalogue([*kept, *needed])
-        for block in pack.blocks if pack not in kept else ():
+        others = Catalogue([*tracked, *needed])
+        for block in pack.blocks if pack not in tracked else ():
             indexed = np.concatenate([np.empty(0, "<u8"), *used.get(block.recipe.key, [])])
-            if (~others.holds(block) & (positions(indexed, block.checks) >= 0)).any():
+            if (~others.contains(block) & (positions(indexed, block.checks) >= 0)).any():
                 needed.append(pack)
                 break
     return needed
 
 
-def adopt_strays(project: Project, indexes: Iterable[Index]) -> None:
-    with held(Pool(project).lock_file):
-        strays = needed_strays(project, indexes)
-        for pack in strays:
-            pack.verify()  # DVC would vouch for whatever bytes it is given.
-        tracking.track(project, [pack.path for pack in strays])
+def track_packs_in_use(project: Project, indexes: Iterable[Index]) -> None:
+    with locked(Pool(project).lock_file):
+        untracked = untracked_packs_in_use(project, indexes)
+        for pack in untracked:
+            pack.verify()  # DVC would record the hash of whatever bytes it is given.
+        tracking.track(project, [pack.path for pack in untracked])
 
 
-def exchange_with_origin(project: Project) -> None:
+def sync_experiment_pool(project: Project) -> None:
     """In the scratch copy that `dvc exp run --temp` or `--queue` makes, share the real pool."""
-    origin = Project(Path(os.environ.get("DVC_ROOT", project.root)).resolve())
-    if not project.root.is_relative_to(origin.root / ".dvc"):
+    workspace = Project(Path(os.environ.get("DVC_ROOT", project.root)).resolve())
+    if not project.root.is_relative_to(workspace.root / ".dvc"):
         return
-    with held(Pool(origin).lock_file):
-        for source, target in ((origin, project), (project, origin)):
+    with locked(Pool(workspace).lock_file):
+        for source, target in ((workspace, project), (project, workspace)):
             scratch = Pool(target).scratch
             for pack in packs_in(source.pool):
                 if not (target.pool / pack.name).exists():
