@@ -7,6 +7,7 @@ export DVC_NO_ANALYTICS := 1
 .PHONY: setup repro test lint bench pins
 
 repro: setup
+	$(VENV)/bin/trustfuse cache recover
 	$(VENV)/bin/dvc repro
 
 setup: $(READY)

@@ -4,12 +4,16 @@ import resource
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from dvc.lock import make_lock
 
 from support.projects import counts
 from trustfuse.pipeline import cache
 from trustfuse.pipeline.stages.prepare import prepare
+from trustfuse.store.dvc.recovery import recover
+from trustfuse.store.dvc.tracking import tracked_packs
 
 SLOW = {"TOY_DELAY": "0.01"}
 
@@ -131,3 +135,31 @@ def test_shards_share_the_work_and_a_plain_run_gathers_it(sandbox, tmp_path, sha
     assert sandbox.extract() == (0, 132, 0)
     assert len(sandbox.packs) == 1
     assert_as_if_unbroken(sandbox, tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize("left", ["", '{"write": {"data/rows'])
+def test_an_unfinished_list_of_locks_does_not_stop_the_next_extraction(sandbox, left):
+    (sandbox.root / ".dvc" / "tmp" / "rwlock").write_text(left)
+    sandbox.extract()
+    assert len(tracked_packs(sandbox.project)) == 1
+
+
+@pytest.mark.slow
+def test_the_documented_command_lets_dvc_run_after_a_kill(sandbox):
+    (sandbox.root / ".dvc" / "tmp" / "rwlock").write_text("")
+    assert "RWLock-file" in sandbox.run("dvc", "repro", "check", status=255)
+    assert "Removed .dvc/tmp/rwlock" in sandbox.run("trustfuse", "cache", "recover")
+    sandbox.run("dvc", "repro", "check")
+
+
+def test_a_list_of_locks_that_a_live_process_is_writing_is_left_alone(sandbox):
+    locks = sandbox.root / ".dvc" / "tmp" / "rwlock"
+    with ThreadPoolExecutor(1) as thread:
+        with make_lock(f"{locks}.lock"):
+            locks.write_text("")
+            recovering = thread.submit(recover, sandbox.project)
+            time.sleep(1)
+            assert locks.exists()
+            locks.write_text("{}")
+        assert recovering.result() == []
+    assert locks.read_text() == "{}"

@@ -2,7 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
-from support.projects import Sandbox, counts, flip_a_bit, run
+from support.projects import Sandbox, counts, files_under, flip_a_bit, run
 from trustfuse.core.errors import UserError
 from trustfuse.pipeline import cache
 from trustfuse.pipeline.stages.check import check
@@ -14,10 +14,6 @@ from trustfuse.store.hdf5.restore import import_cache
 def set_width(sandbox, width):
     with sandbox.params() as params:
         params["extract"]["encoders"]["note"]["width"] = width
-
-
-def files_under(folder):
-    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
 def test_prune_asks_first_and_keeps_what_a_branch_or_tag_uses(extracted):
@@ -125,13 +121,6 @@ def test_a_pack_gets_its_pointer_back_only_while_an_index_relies_on_it(extracted
     check(extracted.project)
     assert extracted.extract()[0] == 0
     assert tracked_packs(extracted.project) == [first]
-
-
-def test_a_kill_that_left_dvcs_list_of_locks_empty_does_not_stop_the_next_run(extracted):
-    (extracted.root / ".dvc" / "tmp" / "rwlock").write_text("")
-    set_width(extracted, 16)
-    extracted.extract()
-    assert len(tracked_packs(extracted.project)) == 2
 
 
 def test_prune_keeps_what_a_stash_uses(extracted):

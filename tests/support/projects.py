@@ -53,6 +53,10 @@ def stages_run(output):
     return set(re.findall(r"Running stage '([^']+)'", output))
 
 
+def files_under(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
 def flip_a_bit(path, at=0.5):
     data = bytearray(path.read_bytes())
     data[int(len(data) * at)] ^= 1

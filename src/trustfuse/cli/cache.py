@@ -1,5 +1,6 @@
 """The `cache` commands."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,8 @@ import typer
 from trustfuse.cli.shared import here, say
 
 app = typer.Typer(help="Look after the feature cache.", no_args_is_help=True)
+
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 
 
 @app.command()
@@ -31,11 +34,26 @@ def verify(
 
 
 @app.command()
-def repair() -> None:
-    """Replace damaged copies, here and on the remote, with good ones."""
+def repair(yes: Yes = False) -> None:
+    """Replace damaged copies with good ones. Asks before it destroys a file on the remote."""
     from trustfuse.pipeline import cache
 
-    say(cache.repair(here()))
+    def confirm(plan: str) -> bool:
+        say(plan)
+        return yes or (os.isatty(0) and typer.confirm("Go ahead?"))
+
+    steps = cache.repair(here(), confirm)
+    say(next(steps, "Nothing is damaged."))
+    for line in steps:
+        say(line)
+
+
+@app.command()
+def recover() -> None:
+    """Repair the lock list and pointers that a killed DVC process left unfinished."""
+    from trustfuse.store.dvc import recovery
+
+    say("\n".join(recovery.recover(here())))
 
 
 @app.command()
@@ -43,7 +61,7 @@ def prune(
     compact: Annotated[
         bool, typer.Option("--compact", help="Also merge small packs and drop their unused rows.")
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: Yes = False,
 ) -> None:
     """Remove packs that no branch or tag uses. The remote is left alone."""
     from trustfuse.pipeline import cache

@@ -18,7 +18,7 @@ from trustfuse.extract.plan import FAILED_BEFORE, FeatureRequest, Located, Plan,
 from trustfuse.extract.runtime import cluster
 from trustfuse.extract.runtime.batches import Item, Outcome
 from trustfuse.extract.runtime.worker import Worker
-from trustfuse.store.dvc import tracking
+from trustfuse.store.dvc.recovery import recover
 from trustfuse.store.dvc.untracked import sync_experiment_pool, track_packs_in_use
 from trustfuse.store.index import index_files
 from trustfuse.store.packs.catalogue import Catalogue
@@ -69,7 +69,7 @@ class Extraction:
 
     def run(self) -> ExtractionCounts:
         with locked(self.pool.lock_file):
-            tracking.drop_unwritten_pointers(self.project)
+            recover(self.project)
             sync_experiment_pool(self.project)
             tally = self._encode(self.missing(), self.pool.scratch)
             self.check_unreadable(tally.unreadable)

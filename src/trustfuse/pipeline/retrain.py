@@ -11,12 +11,14 @@ from trustfuse.core.project import Project
 from trustfuse.pipeline.inputs import data_settings_digest
 from trustfuse.pipeline.stages.check import write_stamps
 from trustfuse.store.dvc.integrity import local_md5
+from trustfuse.store.dvc.recovery import recover
 from trustfuse.store.dvc.tracking import dvc_repo, recorded_md5
 from trustfuse.store.rows_file import RowsFile
 
 
 def retrain(project: Project) -> int:
     """Returns DVC's exit status."""
+    recover(project)
     with dvc_repo(project) as repo:
         has_remote = bool(repo.config["core"].get("remote"))
     if has_remote:

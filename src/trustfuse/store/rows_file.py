@@ -17,6 +17,7 @@ from trustfuse.core.rows import DIGEST, Rows, Task
 from trustfuse.store.packs.pack import REPAIR
 
 FORMAT = 1
+_BLOCK_ROWS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +30,14 @@ class RowsFile:
     def write(self, path: Path) -> None:
         rows = self.rows
         arrays = {
-            "id": _strings(rows.ids),
-            "split": _strings(rows.splits),
-            "group": _plain(rows.groups.astype("<i8")),
-            "target": _plain(rows.targets.astype("i1" if rows.task.multilabel else "<i8")),
-            **{f"input:{name}": _plain(rows.inputs[name].astype(DIGEST)) for name in rows.inputs},
-            **{name: _plain(column) for name, column in self.columns.items()},
+            "id": pa.array(rows.ids, pa.large_string()),
+            "split": pa.array(rows.splits.tolist(), pa.large_string()),
+            "group": _to_arrow(rows.groups.astype("<i8")),
+            "target": _to_arrow(rows.targets.astype("i1" if rows.task.multilabel else "<i8")),
+            **{
+                f"input:{name}": _to_arrow(rows.inputs[name].astype(DIGEST)) for name in rows.inputs
+            },
+            **{name: _to_arrow(column) for name, column in self.columns.items()},
         }
         header = json.dumps(
             {
@@ -73,17 +76,19 @@ class RowsFile:
     @classmethod
     def _of_table(cls, table: pa.Table, header: dict[str, Any]) -> Self:
         task = Task(tuple(header["classes"]), header["multilabel"])
-        targets = _array(table["target"], "i1" if task.multilabel else "<i8")
+        targets = _to_numpy(table["target"], "i1" if task.multilabel else "<i8")
         rows = Rows(
             task=task,
             modalities=header["modalities"],
-            ids=np.array(table["id"].to_pylist(), dtype=object),
-            groups=_array(table["group"], "<i8"),
-            splits=_few_strings(table["split"]),
+            ids=table["id"].to_numpy(),
+            groups=_to_numpy(table["group"], "<i8"),
+            splits=table["split"].to_numpy().astype(str),
             targets=targets.reshape(-1, len(task.classes)) if task.multilabel else targets,
-            inputs={name: _array(table[f"input:{name}"], DIGEST) for name in header["modalities"]},
+            inputs={
+                name: _to_numpy(table[f"input:{name}"], DIGEST) for name in header["modalities"]
+            },
         )
-        columns = {name: _array(table[name], dtype) for name, dtype in header["columns"].items()}
+        columns = {name: _to_numpy(table[name], dtype) for name, dtype in header["columns"].items()}
         return cls(rows, columns, header["attributes"])
 
     def _digest(self, header: str) -> str:
@@ -97,34 +102,20 @@ class RowsFile:
         return digest.hexdigest()
 
 
-# Arrow's own conversions to and from numpy import pandas, which would add to every stage's start.
-
-
-def _plain(array: np.ndarray) -> pa.Array:
-    whole_row = array.dtype.kind in "Sb" or array.ndim > 1
+def _to_arrow(array: np.ndarray) -> pa.Array:
+    """The format stores digests, booleans and rows of several values as fixed-size binary."""
+    if array.dtype.kind not in "Sb" and array.ndim == 1:
+        return pa.array(array)
     width = array.itemsize * int(np.prod(array.shape[1:]))
-    kind = pa.binary(width) if whole_row else pa.from_numpy_dtype(array.dtype)
-    return pa.Array.from_buffers(kind, len(array), [None, pa.py_buffer(array.tobytes())])
+    return pa.array(array.ravel().view(f"S{width}"), pa.binary(width))
 
 
-def _strings(array: np.ndarray) -> pa.Array:
-    encoded = [text.encode() for text in array.tolist()]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype="<i8")
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
-
-
-def _few_strings(column: pa.ChunkedArray) -> np.ndarray:
-    coded = column.combine_chunks().dictionary_encode()
-    codes = _array(pa.chunked_array([coded.indices]), "<i4")
-    return np.array(coded.dictionary.to_pylist(), dtype=str)[codes]
-
-
-def _array(column: pa.ChunkedArray, dtype: Any) -> np.ndarray:
-    width = column.type.byte_width
-    pieces = [
-        np.frombuffer(chunk.buffers()[1], "u1", len(chunk) * width, chunk.offset * width)
-        for chunk in column.chunks
-        if len(chunk)
-    ]
-    return np.concatenate([np.empty(0, "u1"), *pieces]).view(dtype)
+def _to_numpy(column: pa.ChunkedArray, dtype: Any) -> np.ndarray:
+    if column.null_count:
+        raise ValueError("No column is written with nulls.")
+    binary = pa.types.is_fixed_size_binary(column.type)
+    values = np.empty(len(column), f"S{column.type.byte_width}" if binary else dtype)
+    # In blocks, because Arrow makes a Python object of each binary value.
+    for start in range(0, len(column), _BLOCK_ROWS):
+        values[start : start + _BLOCK_ROWS] = column.slice(start, _BLOCK_ROWS).to_numpy()
+    return values.view(dtype)

@@ -1,10 +1,12 @@
-"""A pack's `.dvc` pointer: making it, following it and dropping it."""
+"""A pack's `.dvc` pointer: making it, following it and removing it."""
 
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
 
 from trustfuse.core.errors import UserError
 from trustfuse.core.project import Project
@@ -24,24 +26,16 @@ def tracked_packs(project: Project) -> list[Path]:
 def dvc_repo(project: Project) -> Iterator[Any]:
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
+    from dvc.rwlock import RWLockFileCorruptedError
 
     try:
+        # As `dvc --wait-for-lock`: another DVC process must not make a long extraction fail.
         with Repo(str(project.root), _wait_for_lock=True) as repo:
-            _drop_unwritten_locks(repo)
             yield repo
+    except RWLockFileCorruptedError as error:
+        raise UserError(f"DVC: {error}. Run `trustfuse cache recover`, then this again.") from error
     except DvcException as error:
         raise UserError(f"DVC: {error}") from error
-
-
-def _drop_unwritten_locks(repo: Any) -> None:
-    """DVC empties its list of locks and then writes it. Killed in between, it cannot read it."""
-    from dvc.lock import make_lock
-    from dvc.rwlock import RWLOCK_FILE, RWLOCK_LOCK
-
-    folder, linked = Path(repo.tmp_dir), repo.config["core"].get("hardlink_lock", False)
-    with make_lock(str(folder / RWLOCK_LOCK), tmp_dir=str(folder), hardlink_lock=linked):
-        if (locks := folder / RWLOCK_FILE).exists() and not locks.stat().st_size:
-            locks.unlink()
 
 
 def git(project: Project, *arguments: str) -> str:
@@ -73,24 +67,30 @@ def stage_in_git(project: Project, *patterns: str | Path) -> None:
         git(project, "add", "--force", "--", *untracked.rstrip("\0").split("\0"))
 
 
-def drop_unwritten_pointers(project: Project) -> None:
-    """DVC creates a pointer and then writes it, and may be killed in between."""
-    for pack in tracked_packs(project):
-        if not pointer(pack).stat().st_size:
-            pointer(pack).unlink()
-
-
 def recorded_md5(project: Project, output: Path) -> str | None:
     """What `dvc.lock` says of a stage's output."""
-    with dvc_repo(project) as repo:
-        return next((o.hash_info.value for o in repo.index.outs if Path(o.fs_path) == output), None)
+    lock_file, name = project.root / "dvc.lock", output.relative_to(project.root).as_posix()
+    try:
+        lock = YAML(typ="safe").load(lock_file) if lock_file.exists() else None
+    except YAMLError:
+        raise UserError(
+            "dvc.lock is not valid YAML. After a merge, keep either side of it; otherwise run "
+            "`git checkout HEAD -- dvc.lock`."
+        ) from None
+    stages = (lock or {}).get("stages", {}).values()
+    outs = [out for stage in stages for out in stage.get("outs", [])]
+    return next((out.get("md5") for out in outs if out["path"] == name), None)
 
 
 def remove(project: Project, pack: Path) -> None:
     """Remove a pack from the working tree. DVC's cache and the remote keep their copies."""
+    remove_pointer(project, pack)
+    remove_pack(pack)
+
+
+def remove_pointer(project: Project, pack: Path) -> None:
     git(project, "rm", "--cached", "-qf", "--ignore-unmatch", "--", str(pointer(pack)))
     pointer(pack).unlink(missing_ok=True)
-    remove_pack(pack)
 
 
 def pull(project: Project, packs: Sequence[Path]) -> str | None:

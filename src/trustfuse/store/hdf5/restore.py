@@ -12,6 +12,7 @@ from trustfuse.core.files import replacing
 from trustfuse.core.project import Project
 from trustfuse.store.dvc import tracking
 from trustfuse.store.dvc.integrity import copy_over, local_md5
+from trustfuse.store.dvc.recovery import recover
 from trustfuse.store.hdf5.layout import FORMAT, RESTORE, content_digest
 from trustfuse.store.packs.pack import Recipe, grouped
 from trustfuse.store.packs.pool import Pool, locked
@@ -22,6 +23,7 @@ def import_cache(project: Project, path: Path) -> str:
     """Add the file's packs to the pool, and take its rows unless the project has other ones."""
     pool = Pool(project)
     with _verified(path) as file, locked(pool.lock_file):
+        recover(project)
         packs = [
             write_pack(map(_part, blocks.values()), project.pool, pool.scratch)
             for blocks in file[f"{RESTORE}/packs"].values()
