@@ -25,6 +25,7 @@ from PIL import Image
 from race import Race, fastest, seconds
 from workspace import hardware
 
+from trustfuse.core import process
 from trustfuse.core.conditions import Condition
 from trustfuse.core.project import Project
 from trustfuse.core.samples import Kind, Source
@@ -224,6 +225,7 @@ def main(arguments: argparse.Namespace, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
+    process.take_over()  # As the command line does.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mvsa", type=Path, help="without it, pictures and texts are generated")
     parser.add_argument("--sounds", type=Path)

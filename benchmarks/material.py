@@ -14,7 +14,7 @@ from transformers import BertConfig, BertModel, BertTokenizer
 
 from trustfuse.core.samples import Sample
 from trustfuse.data.loading import load_samples
-from trustfuse.extract.networks.probes import PROBE_TEXTS, probe_pictures
+from trustfuse.extract.encoders._probes import PROBE_TEXTS, probe_pictures
 
 _TILES, _TILE = (8, 6), 504
 

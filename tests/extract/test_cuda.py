@@ -12,7 +12,7 @@ from trustfuse.core.conditions import Condition
 from trustfuse.core.samples import Source
 from trustfuse.extract.damage import SeededCorruption
 from trustfuse.extract.encoder import ENCODERS
-from trustfuse.extract.networks.probes import PROBE_TEXTS, probe_pictures, probe_sound
+from trustfuse.extract.encoders._probes import PROBE_TEXTS, probe_pictures, probe_sound
 from trustfuse.extract.runtime import worker as worker_module
 from trustfuse.extract.runtime.batches import Item
 from trustfuse.extract.runtime.devices import Device
@@ -66,18 +66,18 @@ def rows(worker, items):
 
 @pytest.mark.parametrize(("kind", "make", "options"), CASES)
 def test_a_gpu_gives_the_cpus_features(kind, make, options, tmp_path, monkeypatch):
-    folder, choice = make(tmp_path, **options), EncoderSpec(kind, kind, 1, ENCODERS.load(kind)())
+    folder, spec = make(tmp_path, **options), EncoderSpec(kind, kind, 1, ENCODERS.load(kind)())
     damage = SeededCorruption.of(Condition.parse(f"x:{DAMAGE[kind]}"), {"x": kind}, 0, tmp_path)
     items = [
         Item(b"%d" % number, (Source(value=value),), (None, damage)[: 1 + number % 2])
         for number, value in enumerate(inputs(kind))
     ]
-    on_gpu = {least: Worker(choice, folder, least > 0.99) for least in (0.99, 0.9999)}
+    on_gpu = {least: Worker(spec, folder, least > 0.99) for least in (0.99, 0.9999)}
     monkeypatch.setattr(worker_module, "available_devices", lambda: [Device()])
-    expected = rows(Worker(choice, folder, exact=True), items)
+    expected = rows(Worker(spec, folder, exact=True), items)
     for least, worker in on_gpu.items():
-        for pieces_worth_forking in (1, 1000):
-            monkeypatch.setattr(worker_module, "_PIECES_WORTH_FORKING", pieces_worth_forking)
+        for batches_worth_forking in (1, 1000):
+            monkeypatch.setattr(worker_module, "_BATCHES_WORTH_FORKING", batches_worth_forking)
             found = rows(worker, items)
             assert found.keys() == expected.keys()
             pair = (np.stack([each[key] for key in expected]) for each in (found, expected))

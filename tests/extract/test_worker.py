@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from support.checkpoints import tiny_bert
+from trustfuse.core import process
 from trustfuse.core.errors import UnreadableInputError, UserError
 from trustfuse.core.hashing import digest_bytes
 from trustfuse.core.parallel import can_fork
@@ -117,11 +118,29 @@ def test_half_precision_is_used_only_if_allowed_and_it_agrees(
 
 def test_a_real_model_runs_in_bfloat16_within_the_limits(devices, tmp_path):
     devices(Device("cpu", "bfloat16"))
-    choice, folder = EncoderSpec("text", "text", 1, TextEncoder()), tiny_bert(tmp_path)
+    spec, folder = EncoderSpec("text", "text", 1, TextEncoder()), tiny_bert(tmp_path)
     items = [item("a red thing"), item("a much longer and bluer thing than that")]
-    (half, half_is_exact), (exact, _) = (results(Worker(choice, folder, e), items) for e in (0, 1))
+    (half, half_is_exact), (exact, _) = (results(Worker(spec, folder, e), items) for e in (0, 1))
     assert half_is_exact == {False}
     assert 0.99 < cosines(half, exact).min() < 1
+
+
+@pytest.mark.parametrize("is_ours", [False, True])
+def test_batches_are_encoded_in_threads_only_in_our_own_process(devices, monkeypatch, is_ours):
+    devices(Device())
+    monkeypatch.setattr(process, "is_ours", lambda: is_ours)
+    monkeypatch.setattr(worker_module, "_cores", lambda: 2)
+    before, callers = torch.get_num_threads(), set()
+
+    def encode(values, device):
+        callers.add(threading.get_ident())
+        return values
+
+    try:
+        assert results(worker_of(encode))[0][:, 0].tolist() == list(range(100))
+    finally:
+        torch.set_num_threads(before)
+    assert (threading.get_ident() in callers) != is_ours
 
 
 def test_several_sources_are_averaged():

@@ -3,8 +3,15 @@
 import json
 import string
 
+import pytest
 import torch
 from safetensors.torch import save_file
+
+from trustfuse.extract.runtime.devices import Device
+
+needs_vnni = pytest.mark.skipif(
+    not Device().with_int8().int8, reason="the processor lacks the VNNI instructions for int8"
+)
 
 SMALL = {
     "hidden_size": 32,

@@ -1,7 +1,8 @@
 """Changes to torch's global state that last for one block, and are then undone."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -11,18 +12,42 @@ if TYPE_CHECKING:
     import torch
 
 
-@contextmanager
-def fast_products(wanted: bool = True) -> Iterator[None]:
+class SharedSetting:
+    """A setting of the whole process, which holds until the last thread that needs it is done."""
+
+    def __init__(self, setting: Callable[[], AbstractContextManager[object]]) -> None:
+        self._setting, self._held = setting, ExitStack()
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._held.enter_context(self._setting())
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._held.close()
+
+
+def fast_products(wanted: bool = True) -> AbstractContextManager[None]:
     """Send products to oneDNN, since torch's default, MKL, runs at half speed on AMD processors.
 
     The only switch is one that permits bfloat16, so it is used just where oneDNN declines that.
     Small products get slower. The switch is global, so it is left alone in a user's own program.
     """
-    if wanted and process.is_ours() and onednn_is_faster():
-        with _permitting_bfloat16():
-            yield
-    else:
-        yield
+    if wanted and process.is_ours() and onednn_is_faster() and _stays_float32():
+        return _BFLOAT16_PERMITTED
+    return nullcontext()
+
+
+def onednn_is_faster() -> bool:
+    """Whether this is such a processor."""
+    import torch
+
+    return torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
 
 
 @contextmanager
@@ -37,17 +62,17 @@ def _permitting_bfloat16() -> Iterator[None]:
         backend.matmul.fp32_precision = before
 
 
+_BFLOAT16_PERMITTED = SharedSetting(_permitting_bfloat16)
+
+
 @cache
-def onednn_is_faster() -> bool:
-    """Whether this is such a processor, and float32 products stay exact there."""
+def _stays_float32() -> bool:
     import torch
 
-    if not torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported():
-        return False
     x = torch.randn(256, 256, generator=torch.Generator().manual_seed(0))
-    with _permitting_bfloat16():
+    with _BFLOAT16_PERMITTED:
         found = x @ x
-    return bool((found - x @ x).abs().max() < 1e-3)
+    return bool((found - x.double() @ x.double()).abs().max() < 1e-3)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from trustfuse.core.samples import Input, Samples
 from trustfuse.data.digests import Digester
 from trustfuse.extract.plan import FAILED_BEFORE, FeatureRequest, Located, Plan, locate
 from trustfuse.extract.runtime import cluster
-from trustfuse.extract.runtime.batches import Item, Outcome
+from trustfuse.extract.runtime.batches import Item, TaskResult
 from trustfuse.extract.runtime.worker import Worker
 from trustfuse.store.dvc.recovery import recover
 from trustfuse.store.dvc.untracked import sync_experiment_pool, track_packs_in_use
@@ -71,8 +71,8 @@ class Extraction:
         with locked(self.pool.lock_file):
             recover(self.project)
             sync_experiment_pool(self.project)
-            tally = self._encode(self.missing(), self.pool.scratch)
-            self.check_unreadable(tally.unreadable)
+            counts = self._encode(self.missing(), self.pool.scratch)
+            self.check_unreadable(counts.unreadable)
             move_staged_to_pool(self.pool)
             sync_experiment_pool(self.project)
             indexes = self.plan.indexes(self.pool.catalogue())
@@ -82,9 +82,9 @@ class Extraction:
             for path in index_files(self.project):
                 if path.stem not in indexes:
                     path.unlink()
-            failed = sorted({digest.decode() for _, digest in tally.unreadable})
+            failed = sorted({digest.decode() for _, digest in counts.unreadable})
             write_json(self._failures_file, failed)
-        return tally
+        return counts
 
     def run_shard(self, shard: Shard) -> ExtractionCounts:
         """Stage one share of what is missing. A plain run gathers the shares."""
@@ -105,7 +105,7 @@ class Extraction:
     def locate(self, missing: dict[FeatureRequest, np.ndarray]) -> Located:
         raw: dict[str, list[Input]] = {}
         try:
-            raw = self._raw_inputs({want.modality for want in missing}) if missing else {}
+            raw = self._raw_inputs({request.modality for request in missing}) if missing else {}
         except UserError:
             # A teammate without the data can do without inputs that nobody could read.
             if not self._all_failed_before(missing):
@@ -118,19 +118,19 @@ class Extraction:
         return {name: [row.inputs.get(name, ()) for row in rows] for name in modalities}
 
     def worker(self, modality: str) -> Worker:
-        choice = self.plan.choices[modality]
-        folder = choice.pin.fetch(self.project.root, self.digester) if choice.pin else None
-        return Worker(choice, folder, self.plan.exact, self.digester)
+        spec = self.plan.specs[modality]
+        folder = spec.pin.fetch(self.project.root, self.digester) if spec.pin else None
+        return Worker(spec, folder, self.plan.exact, self.digester)
 
     def _encode(
         self, missing: dict[FeatureRequest, np.ndarray], scratch: Path, shard: Shard | None = None
     ) -> ExtractionCounts:
-        wanted = sum(len(want.inputs) for want in self.plan.wants)
-        tally = ExtractionCounts(reused=wanted - sum(map(len, missing.values())))
+        wanted = sum(len(request.inputs) for request in self.plan.requests)
+        counts = ExtractionCounts(reused=wanted - sum(map(len, missing.values())))
         if shard:
-            missing = {want: shard.select(digests) for want, digests in missing.items()}
+            missing = {request: shard.select(digests) for request, digests in missing.items()}
         located = self.locate(missing)
-        tally.unreadable.update(located.unreadable)
+        counts.unreadable.update(located.unreadable)
         with ExitStack() as stack:
             if located.items and self.ray_address:
                 stack.enter_context(cluster.connected(self.ray_address, self.project.root))
@@ -138,38 +138,40 @@ class Extraction:
             # Also on Ctrl-C or an error, so that finished rows are kept.
             stack.callback(writer.flush)
             for modality, items in located.items.items():
-                self._encode_modality(modality, items, writer, tally)
-        return tally
+                self._encode_modality(modality, items, writer, counts)
+        return counts
 
     def _encode_modality(
-        self, modality: str, items: Sequence[Item], writer: StagingWriter, tally: ExtractionCounts
+        self, modality: str, items: Sequence[Item], writer: StagingWriter, counts: ExtractionCounts
     ) -> None:
         recipes = {
-            want.damage: want.recipe for want in self.plan.wants if want.modality == modality
+            request.damage: request.recipe
+            for request in self.plan.requests
+            if request.modality == modality
         }
         variants = {item.digest: len(item.variants) for item in items}
         try:
-            outcomes = self._outcomes(modality, items)
+            results = self._results(modality, items)
         except UserError:
             # Nor does a teammate need the weights just to try those inputs again.
             if not variants.keys() <= self._failed_before():
                 raise
-            tally.unreadable.update({(modality, digest): FAILED_BEFORE for digest in variants})
+            counts.unreadable.update({(modality, digest): FAILED_BEFORE for digest in variants})
             return
-        with closing(outcomes), progress_bar(modality, sum(variants.values())) as bar:
-            for outcome in outcomes:
-                for damage, (inputs, values) in outcome.rows.items():
-                    writer.add(PendingRows.of_array(recipes[damage], outcome.exact, inputs, values))
-                    tally.encoded += len(inputs)
+        with closing(results), progress_bar(modality, sum(variants.values())) as bar:
+            for result in results:
+                for damage, (inputs, values) in result.rows.items():
+                    writer.add(PendingRows.of_array(recipes[damage], result.exact, inputs, values))
+                    counts.encoded += len(inputs)
                     bar.update(len(inputs))
-                for digest, reason in outcome.unreadable.items():
-                    tally.unreadable[modality, digest] = reason
+                for digest, reason in result.unreadable.items():
+                    counts.unreadable[modality, digest] = reason
                     bar.update(variants[digest])
 
-    def _outcomes(self, modality: str, items: Sequence[Item]) -> Generator[Outcome, None, None]:
+    def _results(self, modality: str, items: Sequence[Item]) -> Generator[TaskResult, None, None]:
         if self.ray_address:
-            choice = self.plan.choices[modality]
-            return cluster.run_on_cluster(choice, self.project.root, self.plan.exact, items)
+            spec = self.plan.specs[modality]
+            return cluster.run_on_cluster(spec, self.project.root, self.plan.exact, items)
         return self.worker(modality).run_all(items)
 
     def _failed_before(self) -> set[bytes]:
@@ -206,7 +208,7 @@ def estimate(extraction: Extraction) -> Estimate:
         per_view, width = _time_a_sample(worker, items)
         seconds += per_view * sum(item.cost for item in items)
         pack_bytes += 4 * width * sum(len(item.variants) for item in items)
-    counts = {str(w): (len(missing.get(w, ())), len(w.inputs)) for w in extraction.plan.wants}
+    counts = {str(r): (len(missing.get(r, ())), len(r.inputs)) for r in extraction.plan.requests}
     return Estimate(counts, seconds, 2 * pack_bytes)
 
 
@@ -216,9 +218,9 @@ def _time_a_sample(worker: Worker, items: list[Item]) -> tuple[float, int]:
     while True:
         sample = items[:: max(1, len(items) // size)][:size]
         start = time.perf_counter()
-        outcomes = list(worker.run_all(sample))
+        results = list(worker.run_all(sample))
         elapsed = time.perf_counter() - start
         if size >= len(items) or (elapsed >= _ENOUGH_SECONDS and size > _FIRST_SAMPLE):
-            widths = [values.shape[1] for o in outcomes for _, values in o.rows.values()]
+            widths = [values.shape[1] for r in results for _, values in r.rows.values()]
             return elapsed / sum(item.cost for item in sample), max(widths, default=0)
         size *= 4

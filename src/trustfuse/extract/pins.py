@@ -1,17 +1,18 @@
 """Pinning a checkpoint to the digest of its files, so that keys need no weights at hand."""
 
 import json
-import os
+import threading
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
+from unittest.mock import patch
 
 from trustfuse.core.errors import UserError
 from trustfuse.core.files import write_json
 from trustfuse.core.hashing import digest_json
 from trustfuse.core.project import Project
 from trustfuse.data.digests import Digester
-from trustfuse.extract.networks.checkpoints import Checkpoint
+from trustfuse.extract.checkpoint import Checkpoint
 
 # The files that decide a model's features. Pickled weights are left out on purpose.
 _MODEL_FILES = [
@@ -26,6 +27,7 @@ _MODEL_FILES = [
     "*.model",
 ]
 _STUB_BYTES = 200
+_HUB_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -150,19 +152,20 @@ def _hub_name(checkpoint: str) -> str:
 
 
 def _snapshot(name: str, revision: str | None, offline: bool) -> Path | None:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
 
     try:
-        return Path(
-            snapshot_download(
-                name,
-                revision=revision,
-                allow_patterns=_MODEL_FILES,
-                ignore_patterns="*/*",
-                local_files_only=offline,
+        # The client reads its environment variable only at import, and this at every request.
+        with _HUB_LOCK, patch.object(constants, "HF_HUB_DISABLE_TELEMETRY", True):
+            return Path(
+                snapshot_download(
+                    name,
+                    revision=revision,
+                    allow_patterns=_MODEL_FILES,
+                    ignore_patterns="*/*",
+                    local_files_only=offline,
+                )
             )
-        )
     except FileNotFoundError:
         if offline:
             return None

@@ -75,10 +75,10 @@ class Plan:
         project: Project,
         settings: ExtractSettings,
         rows: Rows,
-        choices: Mapping[str, EncoderSpec],
+        specs: Mapping[str, EncoderSpec],
         protocols: Mapping[str, Needs],
     ) -> None:
-        self.project, self.rows, self.choices = project, rows, choices
+        self.project, self.rows, self.specs = project, rows, specs
         self.exact = settings.precision == "exact"
         training = Needs(FITTING_SPLITS, tuple(map(Condition.parse, settings.damage)))
         self._indexes = {
@@ -90,57 +90,59 @@ class Plan:
         for index in self._indexes.values():
             for variant, digests in index.inputs().items():
                 needed.setdefault(variant, {})[digests.tobytes()] = digests
-        self._wants: dict[tuple[str, Condition | None], FeatureRequest] = {}
+        self._requests: dict[tuple[str, Condition | None], FeatureRequest] = {}
         for (modality, condition), lists in needed.items():
             damage, seed = None, settings.corruption_seed
             if condition:
                 damage = SeededCorruption.of(condition, rows.modalities, seed, project.root)
-            recipe = Recipe(choices[modality].identity, damage.identity if damage else None)
+            recipe = Recipe(specs[modality].identity, damage.identity if damage else None)
             inputs = np.unique(np.concatenate(list(lists.values())))
-            want = FeatureRequest(modality, condition, damage, recipe, inputs[inputs != ABSENT])
-            self._wants[modality, condition] = want
+            request = FeatureRequest(modality, condition, damage, recipe, inputs[inputs != ABSENT])
+            self._requests[modality, condition] = request
 
     @property
-    def wants(self) -> list[FeatureRequest]:
-        return list(self._wants.values())
+    def requests(self) -> list[FeatureRequest]:
+        return list(self._requests.values())
 
     def missing(self, catalogue: Catalogue) -> dict[FeatureRequest, np.ndarray]:
         """The digests still to encode. One that two modalities share counts for the first."""
         missing: dict[FeatureRequest, np.ndarray] = {}
-        for want in self.wants:
-            digests = want.inputs[
-                catalogue.choose(want.recipe.key, want.inputs, self.exact) == NO_ROW
+        for request in self.requests:
+            digests = request.inputs[
+                catalogue.choose(request.recipe.key, request.inputs, self.exact) == NO_ROW
             ]
             for earlier, taken in missing.items():
-                if earlier.recipe.key == want.recipe.key:
+                if earlier.recipe.key == request.recipe.key:
                     digests = np.setdiff1d(digests, taken, assume_unique=True)
             if len(digests):
-                missing[want] = digests
+                missing[request] = digests
         return missing
 
     def indexes(self, catalogue: Catalogue) -> dict[str, Index]:
-        encoders = {modality: choice.describe() for modality, choice in self.choices.items()}
-        widths = {m: self._width(self._wants[m, None], catalogue) for m in self.rows.modalities}
+        encoders = {modality: spec.describe() for modality, spec in self.specs.items()}
+        widths = {m: self._width(self._requests[m, None], catalogue) for m in self.rows.modalities}
         indexes = {}
         for name, index in self._indexes.items():
             checks = {}
             for (modality, condition), digests in index.inputs().items():
-                want = self._wants[modality, condition]
-                text, rule = (str(condition), want.damage.rule) if want.damage else (None, None)
-                variant = Variant(modality, text, rule, want.recipe.key, widths[modality])
-                checks[variant] = catalogue.choose(want.recipe.key, digests, self.exact)
+                request = self._requests[modality, condition]
+                text, rule = (
+                    (str(condition), request.damage.rule) if request.damage else (None, None)
+                )
+                variant = Variant(modality, text, rule, request.recipe.key, widths[modality])
+                checks[variant] = catalogue.choose(request.recipe.key, digests, self.exact)
             indexes[name] = Index(self.project, index.rows, checks, index.sampled, encoders)
         return indexes
 
-    def _width(self, want: FeatureRequest, catalogue: Catalogue) -> int:
+    def _width(self, request: FeatureRequest, catalogue: Catalogue) -> int:
         # Ready-made features of any width share a recipe, so only the rows in use are asked.
-        widths = catalogue.widths(want.recipe.key, want.inputs)
+        widths = catalogue.widths(request.recipe.key, request.inputs)
         if not widths:
             raise UserError(
-                f"No row has a readable '{want.modality}'. Mend those inputs, or remove the "
+                f"No row has a readable '{request.modality}'. Mend those inputs, or remove the "
                 "modality from params.yaml."
             )
-        require_one_width(widths, self.choices[want.modality])
+        require_one_width(widths, self.specs[request.modality])
         return widths.pop()
 
 
@@ -160,7 +162,7 @@ def locate(
 ) -> Located:
     """`raw` holds every row's input, for the modalities whose data is here."""
     located = Located({}, {})
-    for modality in dict.fromkeys(want.modality for want in missing):
+    for modality in dict.fromkeys(request.modality for request in missing):
         by_digest, inputs = _variants(missing, modality), raw.get(modality, ())
         found = zip(map(bytes, digester.inputs(inputs).values), inputs, strict=True)
         if items := [Item(d, parts, by_digest.pop(d)) for d, parts in found if d in by_digest]:
@@ -180,8 +182,8 @@ def _variants(
 ) -> dict[bytes, _Variants]:
     by_digest: dict[bytes, _Variants] = {}
     distinct: dict[_Variants, _Variants] = {}  # A million inputs share a handful.
-    for want, digests in missing.items():
-        for digest in digests.tolist() if want.modality == modality else ():
-            variants = (*by_digest.get(digest, ()), want.damage)
+    for request, digests in missing.items():
+        for digest in digests.tolist() if request.modality == modality else ():
+            variants = (*by_digest.get(digest, ()), request.damage)
             by_digest[digest] = distinct.setdefault(variants, variants)
     return by_digest

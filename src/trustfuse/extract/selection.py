@@ -89,7 +89,7 @@ def choose_encoders(
     """Each modality's encoder, validated but not yet pinned."""
     for name in settings.encoders:
         require_modality(name, modalities, "extract.encoders")
-    choices = {}
+    specs = {}
     for name, kind in modalities.items():
         given = settings.encoders.get(name)
         options = {"checkpoint": given} if isinstance(given, str) else dict(given or {})
@@ -102,8 +102,8 @@ def choose_encoders(
             )
         version = code_version(ENCODERS, encoder_type, root)
         int8 = settings.precision == "int8" and encoder.has_int8
-        choices[name] = EncoderSpec(kind, encoder_type, version, encoder, int8=int8)
-    return choices
+        specs[name] = EncoderSpec(kind, encoder_type, version, encoder, int8=int8)
+    return specs
 
 
 def require_modality(name: str, modalities: Mapping[str, Kind], key: str) -> None:

@@ -23,13 +23,13 @@ def encoder_costs(project: Project, batch_size: int) -> dict[str, Cost]:
     modalities = Index.open(project, TRAINING_INDEX).rows.modalities
     digester = Digester(project.digest_memory)
     pins, costs = Pins(project, digester), {}
-    for name, choice in choose_encoders(settings, modalities, project.root).items():
-        if pin := choice.pinned(pins).pin:
+    for name, spec in choose_encoders(settings, modalities, project.root).items():
+        if pin := spec.pinned(pins).pin:
             folder = pin.fetch(project.root, digester)
-            network = choice.encoder.load(folder, Device())
+            network = spec.encoder.load(folder, Device())
             if views := list(islice(cycle(network.probe()), batch_size)):
                 parameters = _parameters(folder)
-                with inference(choice.encoder, Device()):
+                with inference(spec.encoder, Device()):
                     costs[name] = measure(
                         partial(network.encode, network.arrange(views)), parameters, 4 * parameters
                     )

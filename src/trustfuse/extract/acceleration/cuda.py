@@ -1,14 +1,14 @@
 """What makes a frozen model fast, and float32 really float32, on a CUDA GPU."""
 
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from trustfuse.core.torch_settings import SharedSetting
 from trustfuse.extract.acceleration.graphs import Step
 from trustfuse.extract.runtime.devices import Device
 
@@ -62,28 +62,10 @@ def _without_cudnn_attention() -> AbstractContextManager[object]:
     )
 
 
-class _Switch:
-    """A setting of the whole process, which holds until the last thread that needs it is done."""
-
-    def __init__(self, setting: Callable[[], AbstractContextManager[object]]) -> None:
-        self._setting, self._held = setting, ExitStack()
-        self._lock, self._users = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._held.enter_context(self._setting())
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._held.close()
-
-
-_EXACT, _HALF = _Switch(_without_tf32), _Switch(_without_cudnn_attention)
+_EXACT, _HALF = SharedSetting(_without_tf32), SharedSetting(_without_cudnn_attention)
 
 
 def cuda_settings(device: Device) -> AbstractContextManager[None]:
+    """Torch has these two only as switches of the whole process, so even in a host program they
+    are changed, for just as long as a batch is on the GPU."""
     return _EXACT if device.is_exact else _HALF

@@ -2,8 +2,10 @@
 
 import inspect
 import operator
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
@@ -13,6 +15,23 @@ _ADDS = (operator.add, operator.iadd, torch.add)
 
 
 class _Tracer(fx.Tracer):
+    """While it traces, torch sends every module of the process through it. Those that other
+    threads are running must pass untouched."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._thread = threading.get_ident()
+
+    def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if threading.get_ident() != self._thread:
+            return forward(*args, **kwargs)
+        return super().call_module(m, forward, args, kwargs)
+
+    def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: dict[str, Any]) -> Any:
+        if threading.get_ident() != self._thread:
+            return attr_val
+        return super().getattr(attr, attr_val, parameter_proxy_cache)
+
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         is_layer = isinstance(m, nn.Conv2d | nn.BatchNorm2d)
         return is_layer or super().is_leaf_module(m, module_qualified_name)
@@ -56,7 +75,7 @@ def sole_reader(node: fx.Node) -> fx.Node | None:
 def put(layer: nn.Module, at: fx.Node, *inputs: fx.Node) -> None:
     """Make the node call this layer."""
     assert at.graph.owning_module is not None
-    at.graph.owning_module.add_module(name := f"tuned_{at.name}", layer)
+    at.graph.owning_module.add_module(name := f"optimised_{at.name}", layer)
     at.op, at.target, at.args, at.kwargs = "call_module", name, inputs, {}
 
 

@@ -6,30 +6,35 @@ import torch
 from torch import Tensor, fx, nn
 
 from trustfuse.extract.acceleration import graphs
-from trustfuse.extract.acceleration.convolution import COLOURS, PackedConv, fastest_convolution
+from trustfuse.extract.acceleration.convolution import (
+    COLOURS,
+    fastest_convolution,
+    speed_up_pooling,
+    stem_dtype,
+)
 from trustfuse.extract.acceleration.cuda import CudnnConv
-from trustfuse.extract.acceleration.integer_convolution import suited_to_integers, use_integers
+from trustfuse.extract.acceleration.int8 import quantise_convolutions, suited_to_integers
 from trustfuse.extract.acceleration.linear import for_inference
-from trustfuse.extract.acceleration.stems import speed_up_pooling
 from trustfuse.extract.runtime.devices import Device
 
 
 @torch.no_grad()
-def tune_vision(model: nn.Module, device: Device, run: Callable[[], Tensor]) -> torch.dtype:
+def optimise_vision(model: nn.Module, device: Device, run: Callable[[], Tensor]) -> torch.dtype:
     """Freeze a float32 CPU `model` in place, speed its parts up, and move it to `device`.
 
     `run` passes inputs of the usual size through the model. Returns the type to give pixels in.
     """
     model.eval().requires_grad_(False)
     parts = dict(graphs.traced_parts(model))
-    for name, (given, expected) in _watch(model, parts, run).items():
+    stem_dtypes: set[torch.dtype] = set()
+    for name, (given, expected) in _inputs_and_outputs(model, parts, run).items():
         graphs.fold_batch_norms(part := parts[name])
         values = graphs.values_in(part, given.clone())
         found = values.get(next(iter(part.graph.output_node().all_input_nodes)))
         # A trace misses what a layer does in place to a tensor that another still reads.
         if found is None or (found - expected).norm() > 1e-3 * expected.norm():
             continue
-        _fuse(part, values, device)
+        stem_dtypes |= _fuse(part, values, device)
         part.delete_all_unused_submodules()
         part.recompile()
         model.set_submodule(name, part)
@@ -37,11 +42,12 @@ def tune_vision(model: nn.Module, device: Device, run: Callable[[], Tensor]) -> 
     for conv in plain:
         conv.weight.data = conv.weight.data.contiguous(memory_format=torch.channels_last)
     for_inference(model, device)
-    kept = any(isinstance(m, PackedConv) and m.own_type == torch.float32 for m in model.modules())
-    return torch.float32 if kept and all(c.in_channels != COLOURS for c in plain) else device.dtype
+    if any(conv.in_channels == COLOURS for conv in plain):
+        return device.dtype  # Only a rewritten stem converts its input.
+    return torch.float32 if torch.float32 in stem_dtypes else device.dtype
 
 
-def _watch(
+def _inputs_and_outputs(
     model: nn.Module, parts: dict[str, fx.GraphModule], run: Callable[[], Tensor]
 ) -> dict[str, tuple[Tensor, Tensor]]:
     """The input and the output of each part that maps a tensor to a tensor."""
@@ -66,15 +72,21 @@ def _watch(
     return seen
 
 
-def _fuse(part: fx.GraphModule, values: dict[fx.Node, Tensor], device: Device) -> None:
+def _fuse(part: fx.GraphModule, values: dict[fx.Node, Tensor], device: Device) -> set[torch.dtype]:
+    """Rewrite the part's convolutions. Returns the types that those of pixels take."""
+    stem_dtypes = set()
     shapes = {node: value.shape for node, value in values.items()}
     steps = graphs.steps_of(part, shapes.get)
     integral = suited_to_integers(steps) if device.int8 else []
     for step in (step for step in steps if step not in integral):
         if device.has_onednn:
-            step.compute_by(fastest_convolution(step, shapes[step.source], device))
+            dtype = device.dtype
+            if step.conv.in_channels == COLOURS:
+                stem_dtypes.add(dtype := stem_dtype(step, device))
+            step.compute_by(fastest_convolution(step, shapes[step.source], dtype, device.dtype))
         elif CudnnConv.suits(step, device):
             step.compute_by(CudnnConv(step))
-    use_integers(integral, values, device.dtype)
+    quantise_convolutions(integral, values, device.dtype)
     if device.has_onednn:
         speed_up_pooling(steps)
+    return stem_dtypes

@@ -1,8 +1,24 @@
-from pathlib import Path
+"""Sounds, through a Whisper, wav2vec2-style or AST checkpoint."""
 
+import math
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trustfuse.core.samples import Source
+from trustfuse.data.media.sounds import read_sound
+from trustfuse.data.views import Sound
+from trustfuse.extract.checkpoint import Checkpoint
 from trustfuse.extract.encoder import Encoder, Network
-from trustfuse.extract.networks.checkpoints import Checkpoint
+from trustfuse.extract.encoders._probes import probe_sound
 from trustfuse.extract.runtime.devices import Device
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class AudioEncoder(Encoder):
@@ -15,6 +31,138 @@ class AudioEncoder(Encoder):
     """Whether Whisper gets each window padded to 30 s, as when it transcribes. Far slower."""
 
     def load(self, folder: Path | None, device: Device) -> Network:
-        from trustfuse.extract.networks.audio import AudioNetwork
-
         return AudioNetwork(Checkpoint(folder, self.checkpoint), device, self.pad)
+
+
+class AudioNetwork(Network):
+    def __init__(self, checkpoint: Checkpoint, device: Device, pad: bool) -> None:
+        from transformers import AutoFeatureExtractor
+
+        from trustfuse.extract.encoders._loading import LOCAL, load_pretrained
+
+        self._model: AudioModel
+        with checkpoint.loading("an audio encoder"):
+            model = load_pretrained(checkpoint)
+            extractor = AutoFeatureExtractor.from_pretrained(checkpoint.folder, **LOCAL)
+            if model.config.model_type == "whisper":
+                self._model = Whisper(model.encoder, extractor, device, pad)
+            elif model.config.model_type == "audio-spectrogram-transformer":
+                self._model = SpectrogramTransformer(model, extractor, device)
+            elif hasattr(model.config, "conv_stride"):
+                self._model = Wav2Vec2(model, extractor, device)
+            else:
+                raise ValueError("it is not a Whisper, wav2vec2-style or AST model")
+        self._rate: int = extractor.sampling_rate
+        self._samples_at_once = self._rate * (20 if device.is_cpu else 600)
+        self.batch_size = 16 if device.is_cpu else 64
+
+    def view(self, source: Source) -> Sound:
+        return read_sound(source, self._rate)
+
+    def encode(self, views: Sequence[Sound]) -> np.ndarray:
+        """Only windows of one length share a batch: no mask hides padding from these models."""
+        import torch
+
+        alike: dict[int, list[tuple[int, np.ndarray]]] = defaultdict(list)
+        for row, sound in enumerate(views):
+            count = math.ceil(len(sound.samples) / self._model.longest)
+            for window in np.array_split(sound.samples, count):
+                alike[self._model.padded_length(len(window))].append((row, window))
+        vectors: list[list[Tensor]] = [[] for _ in views]
+        for length, entries in alike.items():
+            step = max(1, self._samples_at_once // length)
+            for start in range(0, len(entries), step):
+                rows, windows = zip(*entries[start : start + step], strict=True)
+                for row, vector in zip(rows, self._model.embed(windows, length), strict=True):
+                    vectors[row].append(vector)
+        return torch.stack([torch.stack(parts).mean(0) for parts in vectors]).cpu().numpy()
+
+    def probe(self) -> Sequence[Sound]:
+        tones = ((0.7, 110), (2.0, 220), (1.5, 900))
+        return [Sound(probe_sound(self._rate, *tone), self._rate) for tone in tones]
+
+
+class AudioModel(ABC):
+    """How one family of models turns windows of sound into one vector each."""
+
+    longest: int
+    """The most samples in one window."""
+
+    def __init__(self, model: Any, extractor: Any, device: Device) -> None:
+        from trustfuse.extract.acceleration.linear import for_inference
+
+        self._model: Any = for_inference(model, device)
+        self._extractor = extractor
+        self._rate: int = extractor.sampling_rate
+        self._device = device
+
+    def padded_length(self, samples: int) -> int:
+        """How long the model's input is for a window. It depends on that window alone."""
+        return self.longest
+
+    @abstractmethod
+    def embed(self, windows: Sequence[np.ndarray], length: int) -> "Tensor":
+        """(windows, width) float32, for windows whose padded length is `length`."""
+
+    def _inputs(self, windows: Sequence[np.ndarray], **options: Any) -> "Tensor":
+        inputs = self._extractor(
+            list(windows), sampling_rate=self._rate, return_tensors="pt", **options
+        )
+        return inputs[self._model.main_input_name].to(self._device.name, self._device.dtype)
+
+
+class Wav2Vec2(AudioModel):
+    """wav2vec2, HuBERT, WavLM and their kin."""
+
+    def __init__(self, model: Any, extractor: Any, device: Device) -> None:
+        super().__init__(model, extractor, device)
+        self.longest = 20 * self._rate
+
+    def padded_length(self, samples: int) -> int:
+        return max(samples, self._rate // 10)  # The convolutions need a few frames' worth.
+
+    def embed(self, windows: Sequence[np.ndarray], length: int) -> "Tensor":
+        inputs = self._inputs([_pad(window, length) for window in windows])
+        return self._model(inputs).last_hidden_state.float().mean(1)
+
+
+class SpectrogramTransformer(AudioModel):
+    """The Audio Spectrogram Transformer, whose input has a fixed number of 10 ms frames."""
+
+    def __init__(self, model: Any, extractor: Any, device: Device) -> None:
+        super().__init__(model, extractor, device)
+        self.longest = extractor.max_length * self._rate // 100
+
+    def embed(self, windows: Sequence[np.ndarray], length: int) -> "Tensor":
+        inputs = self._inputs([_pad(window, self._rate // 10) for window in windows])
+        return self._model(inputs).pooler_output.float()
+
+
+class Whisper(AudioModel):
+    """Whisper's encoder, averaged over the frames that hold sound."""
+
+    def __init__(self, model: Any, extractor: Any, device: Device, pad: bool) -> None:
+        super().__init__(model, extractor, device)
+        self.longest = extractor.n_samples
+        self._step = self.longest if pad else 2 * self._rate
+
+    def padded_length(self, samples: int) -> int:
+        return math.ceil(samples / self._step) * self._step
+
+    def embed(self, windows: Sequence[np.ndarray], length: int) -> "Tensor":
+        import torch
+        from torch.nn.functional import gelu
+
+        # The encoder's own `forward` insists on 30 s; its layers take any length.
+        model = self._model
+        states = gelu(model.conv2(gelu(model.conv1(self._inputs(windows, max_length=length))))).mT
+        states = states.contiguous() + model.embed_positions.weight[: states.shape[1]]
+        for layer in model.layers:
+            states = layer(states, None)
+        states = model.layer_norm(states).float()
+        frames = [math.ceil(states.shape[1] * len(window) / length) for window in windows]
+        return torch.stack([row[:count].mean(0) for row, count in zip(states, frames, strict=True)])
+
+
+def _pad(window: np.ndarray, least: int) -> np.ndarray:
+    return np.pad(window, (0, max(0, least - len(window))))

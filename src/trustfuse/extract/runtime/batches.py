@@ -43,12 +43,12 @@ class Item:
         return views * len(self.variants)
 
 
-Piece = list[tuple[Item, int]]
+SourceBatch = list[tuple[Item, int]]
 """Sources to decode together, each as its item and its position there."""
 
 
 @dataclass
-class Outcome:
+class TaskResult:
     exact: bool
     rows: dict[SeededCorruption | None, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     """For each variant, digests and their values."""
@@ -88,30 +88,30 @@ class Decoded:
     views: Sequence[Any]
     """Of each readable source in turn, one for each of its item's variants."""
     unreadable: dict[int, str]
-    """The reason, by position in the piece."""
+    """The reason, by position in the batch."""
 
 
 Encoded = tuple[np.ndarray, dict[int, str]]
 """A `Decoded`, with values in place of its views."""
 
 
-def pieces(task: Sequence[Item], size: int) -> Iterator[Piece]:
+def batches(task: Sequence[Item], size: int) -> Iterator[SourceBatch]:
     """Each of about `size` views, so that an input of many sources is never in memory whole."""
-    piece: Piece = []
+    batch: SourceBatch = []
     views = 0
     for item in task:
         for part in range(len(item.sources)):
-            piece.append((item, part))
+            batch.append((item, part))
             if (views := views + len(item.variants)) >= size:
-                yield piece
-                piece, views = [], 0
-    if piece:
-        yield piece
+                yield batch
+                batch, views = [], 0
+    if batch:
+        yield batch
 
 
-def decode(network: Network, piece: Piece) -> Decoded:
+def decode(network: Network, batch: SourceBatch) -> Decoded:
     views, unreadable = [], {}
-    for position, (item, part) in enumerate(piece):
+    for position, (item, part) in enumerate(batch):
         source = item.sources[part]
         try:
             view = network.view(source)
@@ -121,28 +121,30 @@ def decode(network: Network, piece: Piece) -> Decoded:
     return Decoded(network.arrange(views) if views else (), unreadable)
 
 
-def outcome_of(done: Iterable[tuple[Piece, Encoded]], exact: bool, choice: EncoderSpec) -> Outcome:
+def gather(
+    done: Iterable[tuple[SourceBatch, Encoded]], exact: bool, spec: EncoderSpec
+) -> TaskResult:
     """An input's row is the mean over its sources. One unreadable source spoils the input."""
-    outcome, blocks, count = Outcome(exact), [], 0
+    result, blocks, count = TaskResult(exact), [], 0
     owners: dict[SeededCorruption | None, dict[bytes, list[int]]] = {}
-    for piece, (values, unreadable) in done:
+    for batch, (values, unreadable) in done:
         blocks += [values] if len(values) else []
-        for position, (item, _) in enumerate(piece):
+        for position, (item, _) in enumerate(batch):
             if position in unreadable:
-                outcome.unreadable.setdefault(item.digest, unreadable[position])
+                result.unreadable.setdefault(item.digest, unreadable[position])
                 continue
             for damage in item.variants:
                 owners.setdefault(damage, {}).setdefault(item.digest, []).append(count)
                 count += 1
     if not blocks:
-        return outcome
-    require_one_width({block.shape[1] for block in blocks}, choice)
+        return result
+    require_one_width({block.shape[1] for block in blocks}, spec)
     values = np.concatenate(blocks)
     for damage, by_input in owners.items():
-        if kept := {d: parts for d, parts in by_input.items() if d not in outcome.unreadable}:
+        if kept := {d: parts for d, parts in by_input.items() if d not in result.unreadable}:
             rows = values[[parts[0] for parts in kept.values()]]
             for row, parts in enumerate(kept.values()):
                 if len(parts) > 1:
                     rows[row] = values[parts].mean(axis=0)
-            outcome.rows[damage] = np.array(list(kept), dtype=DIGEST), rows
-    return outcome
+            result.rows[damage] = np.array(list(kept), dtype=DIGEST), rows
+    return result

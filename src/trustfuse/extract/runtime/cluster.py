@@ -14,7 +14,7 @@ from trustfuse.core.errors import UserError
 from trustfuse.core.hashing import digest_json
 from trustfuse.core.parallel import in_order
 from trustfuse.data.digests import Digester
-from trustfuse.extract.runtime.batches import Item, Outcome, cut
+from trustfuse.extract.runtime.batches import Item, TaskResult, cut
 from trustfuse.extract.runtime.worker import Worker
 from trustfuse.extract.selection import EncoderSpec
 
@@ -31,10 +31,16 @@ _loaded: dict[str, Worker] = {}
 @contextmanager
 def connected(address: str, root: Path) -> Iterator[None]:
     """Start a cluster on this machine, or join the one at `address`."""
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    switches = {"RAY_USAGE_STATS_ENABLED": "0"}
     if address == LOCAL:
         # Despite its name, this is the switch that keeps Ray's ports on loopback on any system.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        switches["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    with patch.dict(os.environ, switches), _ray_running(address, root):
+        yield
+
+
+@contextmanager
+def _ray_running(address: str, root: Path) -> Iterator[None]:
     try:
         import ray
     except ImportError:
@@ -56,17 +62,17 @@ def connected(address: str, root: Path) -> Iterator[None]:
 
 
 def run_on_cluster(
-    choice: EncoderSpec, root: Path, exact: bool, items: Sequence[Item]
-) -> Generator[Outcome, None, None]:
+    spec: EncoderSpec, root: Path, exact: bool, items: Sequence[Item]
+) -> Generator[TaskResult, None, None]:
     import ray
 
     resources = ray.cluster_resources()
-    on_gpu = choice.encoder.uses_torch and resources.get("GPU", 0) > 0
+    on_gpu = spec.encoder.uses_torch and resources.get("GPU", 0) > 0
     workers = max(1, int(resources["GPU"] / _GPU_SHARE if on_gpu else resources.get("CPU", 1)))
     # `max_calls=0` keeps a GPU worker, and so its model, alive between tasks.
     remote = ray.remote(num_gpus=_GPU_SHARE * on_gpu, max_retries=_RETRIES, max_calls=0)(_run)
 
-    def result(reference: Any) -> Outcome:
+    def result(reference: Any) -> TaskResult:
         try:
             return ray.get(reference)
         except ray.exceptions.RayTaskError as error:
@@ -75,18 +81,18 @@ def run_on_cluster(
             raise UserError(f"Ray gave up on a task: {error} Finished rows are kept.") from None
 
     tasks = cut(items, _TASK_VIEWS["gpu" if on_gpu else "cpu"], workers)
-    yield from in_order(tasks, lambda t: remote.remote(choice, root, exact, t), result, workers)
+    yield from in_order(tasks, lambda t: remote.remote(spec, root, exact, t), result, workers)
 
 
-def _run(choice: EncoderSpec, root: Path, exact: bool, task: list[Item]) -> Outcome:
-    key = digest_json([choice.identity, exact])
+def _run(spec: EncoderSpec, root: Path, exact: bool, task: list[Item]) -> TaskResult:
+    key = digest_json([spec.identity, exact])
     if key not in _loaded:
         process.take_over()
         _loaded.clear()
         # Digesting files afresh here also proves that this node sees the same ones.
         digester = Digester(Path(_scratch().name) / "digests.sqlite")
-        folder = choice.pin.fetch(root, digester) if choice.pin else None
-        _loaded[key] = Worker(choice, folder, exact, digester)
+        folder = spec.pin.fetch(root, digester) if spec.pin else None
+        _loaded[key] = Worker(spec, folder, exact, digester)
     return _loaded[key].run(task)
 
 

@@ -72,9 +72,9 @@ class Engine:
     Each GPU has one lasting thread, because torch plans a convolution afresh in every thread.
     """
 
-    def __init__(self, choice: EncoderSpec, folder: Path | None, devices: Sequence[Device]) -> None:
-        self._choice = choice
-        networks, self._device = load_on(choice.encoder, folder, devices)
+    def __init__(self, spec: EncoderSpec, folder: Path | None, devices: Sequence[Device]) -> None:
+        self._spec = spec
+        networks, self._device = load_on(spec.encoder, folder, devices)
         self.exact = self._device.is_exact
         self.network = networks[0]
         self._batch_size = self.network.batch_size
@@ -96,13 +96,13 @@ class Engine:
             if values is not None:
                 blocks.append(values)
                 start += len(values)
-        require_one_width({block.shape[1] for block in blocks}, self._choice)
+        require_one_width({block.shape[1] for block in blocks}, self._spec)
         return np.concatenate(blocks) if blocks else np.empty(0)
 
     def _try_batch(self, network: Network, views: Sequence[Any]) -> np.ndarray | None:
         """The batch's values or, if memory ran out, None: the batch size has then been halved."""
         try:
-            with inference(self._choice.encoder, self._device):
+            with inference(self._spec.encoder, self._device):
                 values = np.asarray(network.encode(views), dtype=np.float32)
         except (RuntimeError, MemoryError) as error:
             if not (isinstance(error, MemoryError) or "out of memory" in str(error)):
@@ -114,20 +114,20 @@ class Engine:
         if values.ndim != 2 or len(values) != len(views):
             raise self._broken(f"it gave shape {values.shape} for {len(views)} inputs")
         # Only encoders without weights mark a blank cell by NaN.
-        blanks_allowed = self._choice.kind in ("numeric", "series", "features")
+        blanks_allowed = self._spec.kind in ("numeric", "series", "features")
         if np.isinf(values).any() if blanks_allowed else not np.isfinite(values).all():
             raise self._broken("it gave values that are not finite")
         return values
 
     def _broken(self, fault: str) -> UserError:
         remedy = "" if self.exact else ", or set extract.precision to exact"
-        name = self._choice.encoder.checkpoint or self._choice.type
+        name = self._spec.encoder.checkpoint or self._spec.type
         return UserError(f"The encoder '{name}' failed: {fault}. Choose another{remedy}.")
 
 
-def require_one_width(widths: set[int], choice: EncoderSpec) -> None:
+def require_one_width(widths: set[int], spec: EncoderSpec) -> None:
     if len(widths) > 1:
         raise UserError(
-            f"The inputs of one {choice.kind} modality give vectors of different lengths "
+            f"The inputs of one {spec.kind} modality give vectors of different lengths "
             f"({', '.join(map(str, sorted(widths)))}). Give them all the same columns or channels."
         )

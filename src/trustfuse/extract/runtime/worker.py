@@ -1,11 +1,13 @@
 """Turning tasks into latents, on as many cores and GPUs as there are."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
-from itertools import chain
+from functools import cache, partial
+from itertools import chain, islice
 from pathlib import Path
 
+from trustfuse.core import process
 from trustfuse.core.errors import UserError
 from trustfuse.core.parallel import (
     can_fork,
@@ -19,112 +21,131 @@ from trustfuse.extract.runtime.batches import (
     Decoded,
     Encoded,
     Item,
-    Outcome,
-    Piece,
+    SourceBatch,
+    TaskResult,
+    batches,
     cut,
     decode,
-    outcome_of,
-    pieces,
+    gather,
 )
 from trustfuse.extract.runtime.devices import Device, available_devices
 from trustfuse.extract.runtime.engine import Engine
 from trustfuse.extract.selection import EncoderSpec
 
 _MOST_DECODERS = 16
-_PIECES_WORTH_FORKING = 8
+_BATCHES_WORTH_FORKING = 8
 
 
-def cores() -> int:
-    """As many as torch would use, so that OMP_NUM_THREADS is honoured."""
+_LOADING = threading.Lock()
+"""One encoder loads at a time. transformers and torch.fx swap functions of torch while they work,
+and threads that overlap put back each other's replacements for good."""
+
+
+@cache
+def _cores() -> int:
+    """As many as torch used before any were shared out, so that OMP_NUM_THREADS is honoured."""
     import torch
 
     return torch.get_num_threads()
 
 
 @contextmanager
-def sharing_cores(threads: int | None) -> Iterator[Callable[[], None] | None]:
+def _sharing_cores(threads: int) -> Iterator[Callable[[], None]]:
     """Yield what each of `threads` threads must call to take only its share of the cores."""
-    if threads is None:
-        yield None
-        return
     import torch
 
-    total = cores()
     try:
-        yield lambda: torch.set_num_threads(max(1, total // threads))
+        with fast_products():
+            yield lambda: torch.set_num_threads(max(1, _cores() // threads))
     finally:
-        torch.set_num_threads(total)
+        torch.set_num_threads(_cores())
 
 
 class Worker:
     """On a CPU every core decodes and encodes its own batch, so no layer waits for another core.
+
+    That changes torch's thread count, so in a host program threads only decode, and batches are
+    encoded one after another on as many cores as that program gave torch.
 
     A GPU is faster than Python's threads can decode, so processes feed it where that is possible.
     """
 
     def __init__(
         self,
-        choice: EncoderSpec,
+        spec: EncoderSpec,
         folder: Path | None,
         exact: bool,
         digester: Digester | None = None,
     ) -> None:
         """With a `digester`, a file that changes during the run stops it."""
-        self._choice, self._digester = choice, digester
-        uses_torch = choice.encoder.uses_torch
-        devices = available_devices() if uses_torch else [Device()]
-        devices = [device.with_int8() if choice.int8 else device for device in devices]
-        self._gpus = 0 if devices[0].is_cpu else len(devices)
-        self._shares_cores = uses_torch and not self._gpus
-        self._engine = Engine(choice, folder, [d.exact() if exact else d for d in devices])
+        self._spec, self._digester = spec, digester
+        uses_torch = spec.encoder.uses_torch
+        with _LOADING:
+            devices = available_devices() if uses_torch else [Device()]
+            devices = [device.with_int8() if spec.int8 else device for device in devices]
+            self._engine = Engine(spec, folder, [d.exact() if exact else d for d in devices])
         self._network = self._engine.network
+        self._gpus = 0 if devices[0].is_cpu else len(devices)
+        self._torch_on_cpu = uses_torch and not self._gpus
         most = _MOST_DECODERS * len(devices)
-        self._decoders = cores() if self._shares_cores else min(processors(), most)
+        self._decoders = _cores() if self._torch_on_cpu else min(processors(), most)
 
-    def run_all(self, items: Sequence[Item]) -> Generator[Outcome, None, None]:
+    def run_all(self, items: Sequence[Item]) -> Generator[TaskResult, None, None]:
         """In a fixed order, so that the same inputs give the same pack."""
         # Tokenising twice is nothing beside a CPU's model time, but would keep a GPU waiting.
         lengths = None if self._gpus else self._network.lengths
         tasks = list(cut(items, self._network.batch_size, self._gpus or self._decoders, lengths))
         threads = min(self._decoders, len(tasks))
-        if self._gpus and self._network.decodes_in_forks and can_fork() and not _has_rows(items):
-            by_task = [self._pieces(task) for task in tasks]
-            if sum(map(len, by_task)) >= _PIECES_WORTH_FORKING:
-                yield from self._run_forked(tasks, by_task)
-                return
-        if threads <= 1:
+        if self._gpus and self._network.decodes_in_forks and self._worth_forking(tasks):
+            yield from self._run_forked(tasks)
+        elif threads <= 1:
             yield from map(self.run, tasks)
-            return
-        shared = threads if self._shares_cores else None
-        with sharing_cores(shared) as take_share, fast_products(self._shares_cores):
-            yield from threaded_map(self.run, tasks, threads, take_share)
+        elif not self._torch_on_cpu:
+            yield from threaded_map(self.run, tasks, threads)
+        elif process.is_ours():
+            with _sharing_cores(threads) as take_share:
+                yield from threaded_map(self.run, tasks, threads, take_share)
+        else:
+            decoder = partial(decode, self._network)
+            with closing(threaded_map(decoder, self._all_batches(tasks), threads)) as decoded:
+                yield from self._finish_all(tasks, map(self._encode, decoded))
 
-    def run(self, task: Sequence[Item]) -> Outcome:
-        own = self._pieces(task)
-        return self._finish(task, own, (self._encode(decode(self._network, p)) for p in own))
+    def run(self, task: Sequence[Item]) -> TaskResult:
+        encoded = (self._encode(decode(self._network, batch)) for batch in self._batches(task))
+        return self._finish(task, encoded)
 
-    def _run_forked(self, tasks: list[list[Item]], by_task: list[list[Piece]]) -> Iterator[Outcome]:
+    def _worth_forking(self, tasks: list[list[Item]]) -> bool:
+        first = list(islice(self._all_batches(tasks), _BATCHES_WORTH_FORKING))
+        enough = len(first) == _BATCHES_WORTH_FORKING
+        return enough and can_fork() and not any(map(_has_rows, tasks))
+
+    def _run_forked(self, tasks: list[list[Item]]) -> Iterator[TaskResult]:
         decoder = partial(decode, self._network)
-        decoded = forked_map(decoder, list(chain.from_iterable(by_task)), self._decoders)
+        decoded = forked_map(decoder, list(self._all_batches(tasks)), self._decoders)
         encoded = threaded_map(self._encode, decoded, 2 * self._gpus)
         with closing(decoded), closing(encoded):
-            for task, own in zip(tasks, by_task, strict=True):
-                yield self._finish(task, own, encoded)
+            yield from self._finish_all(tasks, encoded)
 
-    def _pieces(self, task: Sequence[Item]) -> list[Piece]:
-        return list(pieces(task, self._network.batch_size))
+    def _batches(self, task: Sequence[Item]) -> Iterator[SourceBatch]:
+        return batches(task, self._network.batch_size)
+
+    def _all_batches(self, tasks: list[list[Item]]) -> Iterator[SourceBatch]:
+        return chain.from_iterable(map(self._batches, tasks))
 
     def _encode(self, decoded: Decoded) -> Encoded:
         return self._engine.encode(decoded.views), decoded.unreadable
 
-    def _finish(
-        self, task: Sequence[Item], own: list[Piece], encoded: Iterable[Encoded]
-    ) -> Outcome:
-        """Takes from `encoded` only as many as the task has pieces."""
-        done = zip(own, encoded, strict=False)
-        outcome = outcome_of(done, self._engine.exact, self._choice)
+    def _finish_all(
+        self, tasks: list[list[Item]], encoded: Iterator[Encoded]
+    ) -> Iterator[TaskResult]:
+        return (self._finish(task, encoded) for task in tasks)
+
+    def _finish(self, task: Sequence[Item], encoded: Iterator[Encoded]) -> TaskResult:
+        """Takes from `encoded` only as many as the task has batches."""
+        done = zip(self._batches(task), encoded, strict=False)
+        result = gather(done, self._engine.exact, self._spec)
         self._require_unchanged(task)
-        return outcome
+        return result
 
     def _require_unchanged(self, task: Sequence[Item]) -> None:
         if self._digester and (on_disk := [item for item in task if item.on_disk]):

@@ -30,14 +30,14 @@ def extract(project: Project, shard: Shard | None = None, ray_address: str | Non
     stage = _Stage.of(project)
     stage.pins.save()
     extraction = stage.extraction(ray_address)
-    tally = extraction.run_shard(shard) if shard else extraction.run()
+    counts = extraction.run_shard(shard) if shard else extraction.run()
     if not shard:
         stage_in_git(project, project.encoders_lock)
-    unreadable = stage.unreadable(tally.unreadable)
+    unreadable = stage.unreadable(counts.unreadable)
     lines = [f"row {u.id}, {u.modality}: {u.reason}" for u in unreadable[:_SHOWN]]
     if unreadable and not shard:
         lines.append(f"These count as absent. All are listed in {stage.listing}.")
-    lines.append(f"encoded {tally.encoded}, reused {tally.reused}, failed {len(unreadable)}")
+    lines.append(f"encoded {counts.encoded}, reused {counts.reused}, failed {len(unreadable)}")
     return "\n".join(lines)
 
 
@@ -67,8 +67,8 @@ class _Stage:
         needs = protocol_needs(project, modalities)
         pins = Pins(project, Digester(project.digest_memory))
         chosen = choose_encoders(settings, modalities, project.root)
-        choices = {modality: choice.pinned(pins) for modality, choice in chosen.items()}
-        return cls(project, prepared, pins, Plan(project, settings, prepared.rows, choices, needs))
+        specs = {modality: spec.pinned(pins) for modality, spec in chosen.items()}
+        return cls(project, prepared, pins, Plan(project, settings, prepared.rows, specs, needs))
 
     @property
     def listing(self) -> Path:

@@ -17,9 +17,9 @@ from support.media import clip_bytes, tone, wav_bytes
 from trustfuse.core.errors import UserError
 from trustfuse.core.samples import Source
 from trustfuse.data.media.videos import read_frames
+from trustfuse.extract.checkpoint import Checkpoint
 from trustfuse.extract.encoder import ENCODERS
-from trustfuse.extract.networks.checkpoints import Checkpoint
-from trustfuse.extract.networks.probes import probe_pictures, probe_sound
+from trustfuse.extract.encoders._probes import probe_pictures, probe_sound
 from trustfuse.extract.runtime.devices import Device
 from trustfuse.extract.selection import ExtractSettings, choose_encoders
 
@@ -52,7 +52,7 @@ MAKERS = {
 PAIRINGS = [
     *(("image", name) for name in ("timm", "vit", "clip")),
     *(("text", name) for name in ("bert", "clip", "siglip")),
-    *(("audio", name) for name in ("wav2vec2", "ast", "whisper")),
+    *(("audio", name) for name in ("wav2vec2", "ast")),
     ("video", "timm"),
 ]
 
@@ -86,7 +86,9 @@ def assert_parallel(features, expected, least=0.9999):
     assert cosines.min() >= least
 
 
-@pytest.mark.parametrize(("kind", "name"), PAIRINGS)
+@pytest.mark.parametrize(
+    ("kind", "name"), [*PAIRINGS, pytest.param("audio", "whisper", marks=pytest.mark.downloads)]
+)
 def test_a_row_depends_on_neither_its_batch_nor_other_threads(folders, kind, name):
     network = load(kind, folders[name])
     together = encode(network, VALUES[kind])
@@ -97,15 +99,19 @@ def test_a_row_depends_on_neither_its_batch_nor_other_threads(folders, kind, nam
     np.testing.assert_allclose(together, alone, atol=2e-4, equal_nan=False)
 
 
-@pytest.mark.parametrize(("kind", "name"), [pair for pair in PAIRINGS if pair[1] != "whisper"])
-def test_half_precision_agrees_with_float32_on_the_probe(folders, kind, name):
+@pytest.mark.parametrize(("kind", "name"), PAIRINGS)
+def test_half_precision_agrees_with_float32_on_the_probe(folders, kind, name, monkeypatch):
+    if not (Device().has_onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        # Torch's own layers emulate bfloat16 on any processor, and oneDNN's do not.
+        monkeypatch.setattr(Device, "has_onednn", False)
     exact, half = (load(kind, folders[name], precision) for precision in ("float32", "bfloat16"))
     features = half.encode(half.arrange(half.probe()))
     assert features.dtype == np.float32
     assert_parallel(features, exact.encode(exact.arrange(exact.probe())), 0.99)
 
 
-@pytest.mark.skipif(not Device().with_int8().int8, reason="the processor has no VNNI")
+@checkpoints.needs_vnni
+@pytest.mark.downloads
 def test_int8_pictures_stay_close_to_float32_under_a_key_of_their_own(folders, tmp_path):
     exact, int8 = (
         choose_encoders(ExtractSettings(precision=name), {"image": "image"}, tmp_path)["image"]
@@ -120,6 +126,7 @@ def test_int8_pictures_stay_close_to_float32_under_a_key_of_their_own(folders, t
     assert_parallel(rounded, plain, 0.99)
 
 
+@pytest.mark.downloads
 def test_timm_features_match_a_plain_script(folders):
     model = timm.create_model(f"local-dir:{folders['resnet18']}", pretrained=True, num_classes=0)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
@@ -134,6 +141,7 @@ def test_a_pooler_without_weights_gives_way_to_the_class_token(folders):
     np.testing.assert_allclose(encode(load("image", folders["vit"]), PICTURES), expected, atol=1e-4)
 
 
+@pytest.mark.downloads
 def test_each_text_pooling_matches_a_plain_script(folders):
     folder, texts = folders["minilm"], ["Hello, Wörld!", TEXTS[0] * 9]
     batch = transformers.AutoTokenizer.from_pretrained(folder)(
@@ -182,6 +190,7 @@ def test_a_joint_checkpoint_gives_unit_vectors_in_its_shared_space(folders, name
     assert not Checkpoint(folders["bert"]).is_joint
 
 
+@pytest.mark.downloads
 def test_padded_whisper_matches_a_plain_script_over_the_frames_with_sound(folders):
     folder = folders["whisper"]
     network = load("audio", folder, pad=True)
@@ -200,6 +209,7 @@ def test_a_video_is_the_mean_of_its_frames(folders):
     )
 
 
+@pytest.mark.slow
 def test_a_3d_resnet_matches_torchvision(folders):
     clip, model = VALUES["video"][0], video.mc3_18().eval()
     model.load_state_dict(load_file(folders["resnet3d"] / "model.safetensors"))

@@ -7,17 +7,13 @@ import torch
 from torch import nn
 from torch.nn.functional import max_pool2d, scaled_dot_product_attention
 
-from trustfuse.extract.acceleration.attention import attention, speed_up_attention
-from trustfuse.extract.acceleration.integer_convolution import IntegerConv
-from trustfuse.extract.acceleration.integers import quantise
-from trustfuse.extract.acceleration.stems import HalvingPool
-from trustfuse.extract.acceleration.text import length_batches
-from trustfuse.extract.acceleration.vision import tune_vision
-from trustfuse.extract.acceleration.windows import Windows
-from trustfuse.extract.acceleration.winograd import WinogradConv
+from support.checkpoints import needs_vnni
+from trustfuse.extract.acceleration.convolution import HalvingPool, PackedConv, WinogradConv
+from trustfuse.extract.acceleration.int8 import IntegerConv, quantise_linear_layers
+from trustfuse.extract.acceleration.linear import attention, speed_up_attention
+from trustfuse.extract.acceleration.vision import optimise_vision
+from trustfuse.extract.encoders._tokens import Windows, length_batches
 from trustfuse.extract.runtime.devices import Device
-
-needs_vnni = pytest.mark.skipif(not Device().with_int8().int8, reason="the processor has no VNNI")
 
 
 def with_trained_statistics(model):
@@ -32,10 +28,10 @@ def with_trained_statistics(model):
 
 
 @torch.no_grad()
-def tuned_and_plain(model, size, int8=False):
+def optimised_and_plain(model, size, int8=False):
     plain = copy.deepcopy(with_trained_statistics(model)).eval()
     images, whole = torch.randn(3, 3, size, size), nn.Sequential(model)
-    tune_vision(whole, Device(int8=int8), lambda: whole(images[:1]))
+    optimise_vision(whole, Device(int8=int8), lambda: whole(images[:1]))
     return whole, whole(images.contiguous(memory_format=torch.channels_last)), plain(images)
 
 
@@ -48,12 +44,13 @@ def test_winograd_equals_the_convolution(tile, size):
     torch.testing.assert_close(WinogradConv(conv, tile)(x), conv(x), atol=2e-3, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["resnet26", "mobilenetv3_small_050", "regnety_002"])
 def test_batch_norm_is_folded_away_and_the_features_stay(name):
     model = timm.create_model(name, num_classes=0)
-    model, tuned, plain = tuned_and_plain(model, 96)
+    model, optimised, plain = optimised_and_plain(model, 96)
     assert not any(isinstance(module, nn.BatchNorm2d) for module in model.modules())
-    assert (tuned - plain).norm() < 1e-4 * plain.norm()
+    assert (optimised - plain).norm() < 1e-4 * plain.norm()
 
 
 def test_a_model_that_folding_would_change_is_left_alone():
@@ -66,7 +63,7 @@ def test_a_model_that_folding_would_change_is_left_alone():
             hidden = self.conv(x)
             return (self.norm(hidden) + hidden).flatten(1)
 
-    torch.testing.assert_close(*tuned_and_plain(Bypass(), 8)[1:])
+    torch.testing.assert_close(*optimised_and_plain(Bypass(), 8)[1:])
 
 
 @pytest.mark.parametrize("read_again", [False, True])
@@ -85,8 +82,8 @@ def test_a_shortcut_is_overwritten_only_when_nothing_reads_it_later(read_again):
             out = self.relu(self.third(self.second(shortcut)) + shortcut)
             return out * shortcut if read_again else out
 
-    model, tuned, plain = tuned_and_plain(Residual(), 8)
-    torch.testing.assert_close(tuned, plain)
+    model, optimised, plain = optimised_and_plain(Residual(), 8)
+    torch.testing.assert_close(optimised, plain)
     if Device().has_onednn:
         assert any(getattr(layer, "overwrites", False) for layer in model.modules()) != read_again
 
@@ -99,31 +96,40 @@ def test_integer_layers_survive_an_outlying_channel_and_no_row_depends_on_its_ba
     rows[:, 3] *= 50
     rows[5] *= 1000
     expected = layer(rows)
-    quantise(layer, lambda: layer(rows[:4]))
+    quantise_linear_layers(layer, lambda: layer(rows[:4]))
     errors = (layer(rows) - expected).norm(dim=1) / expected.norm(dim=1)
     assert 1e-4 < errors.min() <= errors.max() < 0.03
     torch.testing.assert_close(layer(rows[:2]), layer(rows)[:2])
 
 
-@needs_vnni
-@torch.no_grad()
-def test_layers_that_once_shared_an_input_still_read_their_own():
-    torch.manual_seed(0)
-    pair, rows = nn.ModuleList(nn.Linear(128, 128) for _ in range(2)), torch.randn(2, 9, 128)
-    expected = [layer(x) for layer, x in zip(pair, rows, strict=True)]
-    first = rows[0]
-    quantise(pair, lambda: [layer(first) for layer in pair])
-    found = [layer(x) for layer, x in zip(pair, rows, strict=True)]
-    torch.testing.assert_close(found, expected, atol=0.05, rtol=0)
+def test_a_model_without_large_linear_layers_is_not_run_to_be_quantised():
+    quantise_linear_layers(nn.Linear(8, 8), lambda: pytest.fail("it was run"))
+
+
+@pytest.mark.skipif(not Device().has_onednn, reason="the processor is not an x86 with oneDNN")
+@pytest.mark.parametrize(
+    ("int8", "stride", "expected"),
+    [(False, 2, torch.float32), (True, 1, torch.float32), (True, 2, torch.bfloat16)],
+)
+def test_pixels_are_rounded_only_for_a_paired_stem_under_int8(int8, stride, expected, monkeypatch):
+    # Only laying the weights out needs the processor's bfloat16, and the layer is never run.
+    monkeypatch.setattr(torch.ops.mkldnn, "_reorder_convolution_weight", lambda w, *_: w)
+    model = nn.Sequential(nn.Sequential(nn.Conv2d(3, 4, 3, stride), nn.BatchNorm2d(4)))
+    device = Device("cpu", "bfloat16", int8)
+    assert optimise_vision(model, device, lambda: model(torch.ones(1, 3, 8, 8))) == expected
+    (stem,) = (layer for layer in model.modules() if isinstance(layer, PackedConv))
+    assert (stem.packed.dtype, stem.dtype) == (expected, torch.bfloat16)
 
 
 @needs_vnni
 @pytest.mark.parametrize("name", ["resnet18", "resnet26d", "regnety_002"])
 @torch.no_grad()
 def test_integer_convolutions_keep_the_features_and_no_row_depends_on_its_batch(name):
-    model, tuned, plain = tuned_and_plain(timm.create_model(name, num_classes=0), 96, int8=True)
+    model, optimised, plain = optimised_and_plain(
+        timm.create_model(name, num_classes=0), 96, int8=True
+    )
     assert any(isinstance(layer, IntegerConv) for layer in model.modules())
-    assert 1e-4 < (tuned - plain).norm() / plain.norm() < 0.05
+    assert 1e-4 < (optimised - plain).norm() / plain.norm() < 0.05
     images = torch.randn(3, 3, 96, 96)
     images[1] *= 10
     torch.testing.assert_close(model(images[:1]), model(images)[:1], atol=0.02, rtol=0.02)
@@ -133,7 +139,7 @@ def test_integer_convolutions_keep_the_features_and_no_row_depends_on_its_batch(
 @pytest.mark.parametrize("size", [8, 9])
 def test_a_first_layer_on_pairs_of_pixels_equals_the_convolution(taps, margin, size):
     stem = nn.Sequential(nn.Conv2d(3, 4, taps, 2, margin), nn.BatchNorm2d(4))
-    torch.testing.assert_close(*tuned_and_plain(stem, size)[1:])
+    torch.testing.assert_close(*optimised_and_plain(stem, size)[1:])
 
 
 @pytest.mark.parametrize("size", [(1, 1), (2, 5), (7, 8)])

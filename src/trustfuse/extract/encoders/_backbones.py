@@ -1,0 +1,202 @@
+"""Models of pixels, each with the preprocessing that it was trained with.
+
+Only the library that a checkpoint belongs to is imported, since each takes seconds.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from trustfuse.data.views import BytePixels
+from trustfuse.extract.acceleration.cuda import in_few_sizes
+from trustfuse.extract.acceleration.int8 import quantise_linear_layers
+from trustfuse.extract.acceleration.vision import optimise_vision
+from trustfuse.extract.checkpoint import Checkpoint
+from trustfuse.extract.encoders._loading import (
+    LOCAL,
+    SkipRandomWeights,
+    load_pretrained,
+    unit_length,
+)
+from trustfuse.extract.encoders._probes import probe_pictures
+from trustfuse.extract.runtime.devices import Device
+
+_VECTORISED = ("bilinear", "bicubic")
+_MOST_COPIED_PIXELS = 1 << 25
+
+
+@dataclass(frozen=True)
+class Backbone:
+    fit: Callable[[Image.Image], np.ndarray]
+    """Resizes and crops a picture to (height, width, 3) uint8."""
+    mean: Sequence[float]
+    std: Sequence[float]
+    forward: Callable[[torch.Tensor], torch.Tensor]
+    """Maps normalised (batch, 3, ...) pixels to (batch, width)."""
+    device: Device = field(default_factory=Device)
+    pixel_dtype: torch.dtype | None = None
+    """If not the device's."""
+
+    def optimised(self, model: torch.nn.Module, device: Device) -> Self:
+        """This backbone on `device`, once the `model` that `forward` calls has been sped up."""
+        # Integer scales come from other pictures than those that then check them.
+        pictures = probe_pictures(4, seed=1) if device.int8 else probe_pictures(1)
+        examples = np.stack([self.fit(picture) for picture in pictures])
+        pixel_dtype = optimise_vision(model, device, lambda: self.features(examples))
+        optimised = replace(self, device=device, pixel_dtype=pixel_dtype)
+        if device.int8:
+            quantise_linear_layers(model, lambda: optimised.features(examples))
+        return optimised
+
+    def byte_pixels(self, fitted: np.ndarray) -> BytePixels:
+        return BytePixels(fitted, np.array(self.std, np.float32))
+
+    def features(self, values: np.ndarray) -> torch.Tensor:
+        """Encode (batch, ..., 3) values of `BytePixels` or of `Pixels`."""
+        batch = torch.from_numpy(np.ascontiguousarray(values)).to(self.device.name)
+        return in_few_sizes(self._features, batch) if self.device.is_cuda else self._features(batch)
+
+    def _features(self, batch: torch.Tensor) -> torch.Tensor:
+        rows = batch.flatten(-2).to(torch.float32, copy=True)
+        if batch.dtype == torch.uint8:
+            rows /= 255
+        # Statistics tiled along a whole row vectorise; a last axis of three does not.
+        mean, std = rows.new_tensor([self.mean, self.std]).repeat(1, batch.shape[-2])
+        rows = rows.sub_(mean).div_(std).to(self.pixel_dtype or self.device.dtype)
+        # Moving the last axis leaves the pixels stored channels last.
+        return self.forward(rows.view(batch.shape).movedim(-1, 1)).float()
+
+
+def image_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
+    with checkpoint.loading("an image encoder"):
+        load = _transformers_backbone if checkpoint.is_transformers else _timm_backbone
+        return load(checkpoint, device)
+
+
+def _timm_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
+    import timm
+    from timm.data import create_transform, resolve_model_data_config
+    from timm.models._hub import load_model_config_from_path
+    from torchvision.transforms import Resize
+
+    checkpoint.weights()  # Given no safetensors file, timm would look for a pickle.
+    config, architecture, arguments = load_model_config_from_path(checkpoint.folder)
+    with SkipRandomWeights():
+        model = timm.create_model(architecture, pretrained=True, pretrained_cfg=config, **arguments)
+    model.reset_classifier(0)
+    data = resolve_model_data_config(model)
+    if data["input_size"][0] != 3:
+        raise ValueError(f"it takes {data['input_size'][0]} channels, and pictures are read as RGB")
+    transform = create_transform(**data, normalize=False)
+
+    resize, *rest = transform.transforms
+    vectorised = type(resize) is Resize and resize.interpolation.value in _VECTORISED
+    # Only beside a GPU or integers is resizing a large part of the work.
+    needs_speed = device.int8 or (device.is_cuda and not device.is_exact)
+    if vectorised and needs_speed and Device().has_onednn:
+        transform.transforms = [partial(_resized, resize), *rest]
+
+    def fit(image: Image.Image) -> np.ndarray:
+        return transform(image).permute(1, 2, 0).numpy()
+
+    whole = nn.Sequential(model)  # Optimising replaces a model's parts, and this makes it one.
+    return Backbone(fit, data["mean"], data["std"], whole).optimised(whole, device)
+
+
+def _resized(resize: Any, image: Image.Image) -> torch.Tensor | Image.Image:
+    """On x86, torch has Pillow's filters in vector instructions: four times as fast.
+
+    One level in 500 is rounded the other way, which is more than `exact` allows.
+    """
+    from torchvision.transforms.v2 import functional
+
+    if image.width * image.height > _MOST_COPIED_PIXELS:
+        return resize(image)
+    size = [resize.size] if isinstance(resize.size, int) else resize.size
+    pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)
+    return functional.resize(pixels, size, resize.interpolation, antialias=True)
+
+
+def _transformers_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
+    from transformers import AutoImageProcessor
+
+    model = load_pretrained(checkpoint)
+    if checkpoint.is_joint:
+        del model.text_model
+    elif model.config.model_type == "vision-encoder-decoder":
+        model = model.encoder
+    elif model.main_input_name != "pixel_values":
+        raise ValueError(f"a {model.config.model_type} model does not take pictures")
+    if getattr(model.config, "mask_ratio", 0):
+        model.config.mask_ratio = 0.0  # A masked autoencoder drops random patches even when frozen.
+    # The backends resize slightly differently, and which is the default depends on the install.
+    processor = AutoImageProcessor.from_pretrained(checkpoint.folder, backend="pil", **LOCAL)
+    has_class_token = any("cls_token" in name for name, _ in model.named_parameters())
+
+    def fit(image: Image.Image) -> np.ndarray:
+        fitted = processor(image, do_rescale=False, do_normalize=False)["pixel_values"][0]
+        return np.moveaxis(fitted, 0, -1)
+
+    def forward(batch: torch.Tensor) -> torch.Tensor:
+        if checkpoint.is_joint:
+            return unit_length(model.get_image_features(pixel_values=batch).pooler_output)
+        return _pooled(model(pixel_values=batch), has_class_token)
+
+    return Backbone(fit, *_statistics(processor), forward).optimised(model, device)
+
+
+def _statistics(processor: Any) -> tuple[list[float], list[float]]:
+    """The mean and deviation, read from what the processor makes of black and white pictures."""
+    black, white = (
+        np.asarray(processor(Image.new("RGB", (8, 8), colour))["pixel_values"][0])[:, 0, 0]
+        for colour in ("black", "white")
+    )
+    std = 1 / (white - black)
+    return (-black * std).tolist(), std.tolist()
+
+
+def _pooled(output: Any, has_class_token: bool) -> torch.Tensor:
+    if output.get("pooler_output") is not None:
+        return output.pooler_output.flatten(1)
+    states = output.last_hidden_state
+    if states.ndim == 4:
+        return states.float().mean((2, 3))
+    return states[:, 0] if has_class_token else states.float().mean(1)
+
+
+def resnet3d_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
+    """torchvision's 3D ResNets (Tran et al., CVPR 2018), preprocessed as on Kinetics-400."""
+    from torchvision.models import get_model, get_model_weights
+    from torchvision.transforms.functional import center_crop, pil_to_tensor, resize
+
+    architecture = checkpoint.config["architecture"]
+    with SkipRandomWeights():
+        model = get_model(architecture)
+    model.fc = torch.nn.Identity()
+    weights = load_file(checkpoint.weights())
+    model.load_state_dict({name: w for name, w in weights.items() if not name.startswith("fc.")})
+    _fold_batch_norms(model.eval().requires_grad_(False))
+    model.to(device.name, device.dtype, memory_format=torch.channels_last_3d)
+    preset = get_model_weights(architecture).DEFAULT.transforms()
+
+    def fit(image: Image.Image) -> np.ndarray:
+        resized = resize(pil_to_tensor(image), preset.resize_size, antialias=False)
+        return center_crop(resized, preset.crop_size).permute(1, 2, 0).numpy()
+
+    return Backbone(fit, preset.mean, preset.std, model, device)
+
+
+def _fold_batch_norms(model: torch.nn.Module) -> None:
+    for block in [m for m in model.modules() if isinstance(m, torch.nn.Sequential)]:
+        for n in range(1, len(block)):
+            conv, norm = block[n - 1], block[n]
+            if isinstance(conv, torch.nn.Conv3d) and isinstance(norm, torch.nn.BatchNorm3d):
+                block[n - 1], block[n] = fuse_conv_bn_eval(conv, norm), torch.nn.Identity()

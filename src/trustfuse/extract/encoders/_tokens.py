@@ -1,0 +1,120 @@
+"""Cutting texts into windows of tokens, and running a model on batches of like length."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, pairwise
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import AutoTokenizer
+
+from trustfuse.extract.checkpoint import Checkpoint
+from trustfuse.extract.encoders._loading import LOCAL
+from trustfuse.extract.runtime.devices import Device
+
+# On a CPU, enough rows for full-speed products whose activations still fit the cache.
+_CPU_TOKENS = 320
+_GPU_TOKENS = 32_768
+
+
+class WindowTokenizer:
+    def __init__(self, checkpoint: Checkpoint, most: int) -> None:
+        self._tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, **LOCAL)
+        # Without its vocabulary files a tokenizer still loads, and finds every word unknown.
+        if len(self._tokenizer) <= len(self._tokenizer.all_special_ids):
+            raise ValueError("it has no tokenizer files")
+        self.size: int = min(most, self._tokenizer.model_max_length)
+        self.padding: int = self._tokenizer.pad_token_id or 0
+        (bare,), framed = self._tokenize(["a"]), self._tokenizer("a")["input_ids"]
+        start = framed.index(bare[0])
+        self._opening, self._closing = framed[:start], framed[start + len(bare) :]
+
+    def windows(self, texts: Sequence[str]) -> list[list[list[int]]]:
+        """Each text as the fewest windows of equal length, each with its special tokens."""
+        return [self._cut(tokens) for tokens in self._tokenize(texts)]
+
+    def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        """Safe in threads: only a first call, as in `__init__`, changes the tokenizer's state."""
+        return self._tokenizer(
+            list(texts),
+            add_special_tokens=False,
+            return_attention_mask=False,
+            return_token_type_ids=False,
+            verbose=False,
+        )["input_ids"]
+
+    def _cut(self, tokens: list[int]) -> list[list[int]]:
+        room = self.size - len(self._opening) - len(self._closing)
+        count = max(1, math.ceil(len(tokens) / room))
+        edges = (len(tokens) * part // count for part in range(count + 1))
+        return [
+            [*self._opening, *tokens[start:end], *self._closing] or [self.padding]
+            for start, end in pairwise(edges)
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Windows(Sequence[Any]):
+    """The token ids of many texts in flat arrays, which cost a GPU's thread next to no Python."""
+
+    ids: np.ndarray
+    lengths: np.ndarray
+    """Of each window, in tokens."""
+    counts: np.ndarray
+    """Of each text, in windows."""
+
+    @classmethod
+    def of(cls, texts: Sequence[list[list[int]]]) -> Self:
+        windows = list(chain.from_iterable(texts))
+        columns = chain.from_iterable(windows), map(len, windows), map(len, texts)
+        return cls(*(np.fromiter(column, np.int64) for column in columns))
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, texts: Any) -> "Windows":
+        """A slice of the texts."""
+        first, last = (self.counts[:end].sum() for end in texts.indices(len(self))[:2])
+        ids = self.ids[self._starts[first] : self._starts[last]]
+        return Windows(ids, self.lengths[first:last], self.counts[texts])
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.concatenate([[0], self.lengths.cumsum()])
+
+    def padded(self, windows: np.ndarray, padding: int, least: int = 0) -> tuple[Tensor, Tensor]:
+        """Those windows' ids, in rows of at least `least`, and a mask of the real ones."""
+        lengths = self.lengths[windows, None]
+        places = np.arange(max(least, lengths.max()))
+        ids = self.ids.take(self._starts[windows, None] + places, mode="clip")
+        mask = places < lengths
+        return torch.from_numpy(np.where(mask, ids, padding)), torch.from_numpy(mask)
+
+
+def length_batches(lengths: np.ndarray, tokens: int) -> Iterator[np.ndarray]:
+    """Positions, longest first, in batches that hold at most `tokens` once padded."""
+    order = np.argsort(-lengths, kind="stable")
+    while len(order):
+        batch, order = np.split(order, [max(1, tokens // lengths[order[0]])])
+        yield batch
+
+
+def embed_windows(
+    windows: Windows,
+    embed: Callable[[Tensor, Tensor], Tensor],
+    device: Device,
+    padding: int,
+    least: int = 0,
+) -> Tensor:
+    """Each window's vector, in order. `embed` is given padded ids and the mask of real tokens."""
+    tokens = _CPU_TOKENS if device.is_cpu else _GPU_TOKENS
+    batches = list(length_batches(np.maximum(windows.lengths, least), tokens))
+    vectors = [
+        embed(*(t.to(device.name) for t in windows.padded(batch, padding, least)))
+        for batch in batches
+    ]
+    return torch.cat(vectors)[np.argsort(np.concatenate(batches))]

@@ -1,1 +1,0 @@
-"""Loaded models. Only these modules import torch, timm or transformers."""
