@@ -141,7 +141,7 @@ def test_a_finding_names_its_class_row_or_column(tmp_path, columns, options, fin
 
 @pytest.mark.parametrize(
     ("label", "message"),
-    [(lambda n: "a", "only the class 'a'"), (lambda n: n / 7, "40 different labels")],
+    [(lambda n: "a", "only the class 'a'"), (lambda n: f"item {n}", "40 different labels")],
 )
 def test_labels_that_are_not_classes_are_refused(tmp_path, label, message):
     with pytest.raises(UserError, match=message):

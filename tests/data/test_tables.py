@@ -1,3 +1,4 @@
+import csv
 import gzip
 import io
 import json
@@ -14,6 +15,7 @@ from pyarrow import parquet
 from support.tables import TEXT_TABLE, contents, loaded, touch
 from trustfuse.core.errors import UserError
 from trustfuse.data.loading import load_samples
+from trustfuse.data.tables.formats import read_table
 
 CLEAN = 'id,text,label\n007,"Café, ""bon""",good\n008,NA,None\n009,,good\n'
 RECORDS = [
@@ -110,6 +112,35 @@ def test_quotes_in_unquoted_tab_separated_text_swallow_no_row(tmp_path):
 def test_a_merged_cell_gives_its_value_to_each_of_its_rows(tmp_path):
     samples = loaded(tmp_path, workbook("B2:B3", data=[["text", "label"], ["a", 1], ["b"]]))
     assert [row.labels for row in samples.rows] == [("1",), ("1",)]
+
+
+@pytest.mark.parametrize(
+    ("content", "cells", "broken"),
+    [
+        ("a,b\n1,x\n,\n\n2,y\n,\n\n\n", ["1", "", "2", ""], []),
+        ('a\n\n1\n\n2\n""\n\n', ["", "1", "", "2", ""], []),
+        ("a,b,c\n1,2,3\naverage,12.5,\n", ["1", "average"], []),
+        ("a,b\n1,x,y\n2\na,b\n3,z\n", ["1", "2", "a", "3"], [0, 1, 2]),
+        ('{"a": 1}\n{}\n{"a": \nnull\n{}\n', ["1", "", "", "", ""], [2, 3]),
+        (workbook(s=[["a", "b"], [1, 2], [], [3, 4]]), ["1", "", "3"], []),
+    ],
+    ids=range(6),
+)
+def test_every_row_keeps_blank_broken_and_total_rows(tmp_path, content, cells, broken):
+    (tmp_path / "t").write_bytes(content if isinstance(content, bytes) else content.encode())
+    table = read_table(str(tmp_path / "t"), ["a", "b"], every_row=True)
+    assert table.texts("a") == cells
+    assert list(table.row_problems) == broken
+    assert list(table.take(range(1, len(table))).row_problems) == [n - 1 for n in broken if n]
+
+
+def test_a_long_cell_is_read_and_the_csv_limit_of_the_program_stays(tmp_path):
+    before = csv.field_size_limit(1000)
+    try:
+        assert contents(loaded(tmp_path, f"text,label\n{'x' * 5000},a\n"), "text") == [["x" * 5000]]
+        assert csv.field_size_limit() == 1000
+    finally:
+        csv.field_size_limit(before)
 
 
 def test_a_table_and_its_media_may_be_urls(tmp_path):

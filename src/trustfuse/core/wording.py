@@ -1,14 +1,21 @@
-"""Lists in messages."""
+"""Lists and values in messages."""
 
 from collections.abc import Iterable
 
 _SHOWN = 5
+_MOST_CHARACTERS = 200
+
+
+def shortened(item: object) -> str:
+    """A cell can hold a whole file, so a message shows only the two ends of a long one."""
+    text = str(item)
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[:90]}…{text[-90:]}"
 
 
 def some(items: Iterable[object], quote: str = "'") -> str:
     """The first few items, and how many more there are."""
     listed = list(items)
-    shown = ", ".join(f"{quote}{item}{quote}" for item in listed[:_SHOWN])
+    shown = ", ".join(f"{quote}{shortened(item)}{quote}" for item in listed[:_SHOWN])
     return f"{shown} and {len(listed) - _SHOWN:,} more" if len(listed) > _SHOWN else shown
 
 

@@ -19,6 +19,7 @@ from trustfuse.core.hashing import digest_bytes, digest_json, digest_stream
 from trustfuse.core.parallel import can_fork, forked_map, threaded_map
 from trustfuse.core.rows import DIGEST
 from trustfuse.core.samples import Input, Source
+from trustfuse.core.wording import shortened
 from trustfuse.data.sources import filesystem, is_url, open_location, open_source, with_retries
 
 # A file this fresh could change again within one tick of a coarse filesystem clock.
@@ -180,7 +181,7 @@ def _source_digest(source: Source, files: Found) -> str:
     if source.location:
         digest = files[source.location]
         if isinstance(digest, UnreadableInputError):
-            raise UnreadableInputError(f"{source.location}: {digest}")
+            raise UnreadableInputError(f"{shortened(source.location)}: {digest}")
     elif isinstance(value, str):
         digest = digest_bytes(value.encode(errors="surrogatepass"))
     elif isinstance(value, bytes):

@@ -1,14 +1,22 @@
 """Class names, their words, and targets as arrays."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from decimal import Decimal
+from itertools import pairwise
+from statistics import median
 
 import numpy as np
 
+from trustfuse.core.errors import UserError
 from trustfuse.core.rows import UNKNOWN, Task
 from trustfuse.core.samples import Sample
 
 _WORD = re.compile(r"[^\W_]+")
+_NUMBER = re.compile(r"[-+]?([0-9]{1,30}([.,][0-9]{1,30})?|\.[0-9]{1,30})([eE][-+]?[0-9]{1,2})?")
+_MOST_RATINGS = 21
+"""From 0 to 10 in halves."""
 _FILLERS = frozenset({"and", "the", "with", "for", "from", "not", "non", "yes", "true", "false"})
 
 
@@ -17,6 +25,43 @@ def class_names(rows: Iterable[Sample]) -> tuple[str, ...]:
     names = {name for labels in {row.labels for row in rows} for name in labels or ()}
     numbers = {name for name in names if re.fullmatch(r"-?[0-9]{1,18}", name)}
     return (*sorted(numbers, key=lambda name: (int(name), name)), *sorted(names - numbers))
+
+
+def number_in_label(label: str) -> Decimal | None:
+    return Decimal(label.replace(",", ".")) if _NUMBER.fullmatch(label) else None
+
+
+def refuse_measurements(rows: Iterable[Sample], vouched_for: Collection[str | None]) -> None:
+    """Refuse labels that are values on a scale, unless one of them is in `vouched_for`.
+
+    Ratings have few values, and numbered classes have many rows each.
+    """
+    counts = Counter(row.labels[0] for row in rows if row.labels)
+    found = {label: n for label in counts if (n := number_in_label(label)) is not None}
+    if len(found) <= _MOST_RATINGS / 2 or len(found) < 0.9 * len(counts):
+        return
+    if any(label in vouched_for or re.match(r"0\d", label) for label in found):
+        return
+    values = sorted(set(found.values()))
+    gaps = [later - earlier for earlier, later in pairwise(values)] or [Decimal(1)]
+    usual_rows = median(counts[label] for label in found)
+    are_many = len(values) > _MOST_RATINGS
+    if any(value != value.to_integral_value() for value in values):
+        # Decimal codes, such as ICD-9's, lie far apart; rounded measurements fill their scale.
+        is_dense = median(gaps) <= 2 * min(gaps)
+        is_measurement = usual_rows < 2 or (are_many and (is_dense or usual_rows < 10))
+    else:
+        are_numbered = values[0] <= 1 and median(gaps) == 1 and values[-1] < 1.2 * len(values)
+        is_measurement = are_many and usual_rows < (2 if are_numbered else 10)
+    if is_measurement:
+        first = next(iter(found))
+        raise UserError(
+            f"The label looks continuous: {counts.total():,} rows have {len(values):,} different "
+            f"numbers, from {values[0]} to {values[-1]}. trustfuse predicts classes, so bin the "
+            "numbers into a few ranges (as pandas.qcut does) and use those as the label. If they "
+            "are codes of classes, put a letter before each, or set "
+            f"`rename_labels: {{'{first}': '{first}'}}` under `data:` in params.yaml."
+        )
 
 
 def targets_of(rows: Sequence[Sample], task: Task) -> np.ndarray:

@@ -14,7 +14,7 @@ from trustfuse.core.errors import UserError, suggestion
 from trustfuse.core.hashing import digest_bytes
 from trustfuse.core.samples import Input, Sample, Samples
 from trustfuse.data.dataset import Dataset, parse_data
-from trustfuse.data.labels import class_names, mask_pattern
+from trustfuse.data.labels import class_names, mask_pattern, refuse_measurements
 from trustfuse.data.sources import text_input
 
 _FIELDS: dict[str, Callable[[Sample], Collection[str]]] = {
@@ -50,6 +50,8 @@ def load_samples(section: Mapping[str, Any], project_root: Path) -> Samples:
         raise UserError(f"The dataset '{dataset.dataset}' has no rows. Check its path.")
     notes = [*samples.notes, *_idle_renamings(dataset, rows)]
     rows = renamed(dataset, rows, samples.multilabel)
+    if not samples.multilabel:
+        refuse_measurements(rows, set(dataset.rename_labels.values()))
     if dataset.pilot and dataset.pilot < len(rows):
         notes.append(f"This is a pilot sample of {dataset.pilot:,} of the {len(rows):,} rows.")
         rows = _pilot(rows, dataset.pilot)

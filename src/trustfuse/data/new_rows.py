@@ -50,16 +50,15 @@ def new_samples(
             raise UserError(f"There is no modality '{name}'. {suggestion(name, layout.inputs)}")
     if isinstance(data, str | os.PathLike):
         location = resolve(os.fspath(data), Path.cwd())
-        # With no ids, only its position ties a prediction to its row, so gaps must stay.
-        table, here = layout.open(location, every_row=not layout.id), folder_of(location)
+        table = layout.open(location, every_row=True)
     else:
-        table, here = table_from_frame(data, layout.wanted), str(Path.cwd())
+        table = table_from_frame(data, layout.wanted)
     if not len(table):
         raise UserError(f"{table.source} has no rows.")
     notes = list(table.notes)
     inputs = {
         name: _inputs(
-            layout, name, table, roots.get(name), _folders(layout, role, here, base), notes
+            layout, name, table, roots.get(name), _folders(layout, role, table.folder, base), notes
         )
         for name, role in layout.inputs.items()
     }
@@ -123,7 +122,10 @@ def _inputs(
     if role.kind == "numeric" or (role.kind == "text" and not role.root):
         return layout.inputs_in(table, name, role, folders[0])
     names = spaced_sample(all_names(table.column(role.reads(name)[0])))
-    hits = {folder: count_existing(folder, names) for folder in ([given] if given else folders)}
+    hits = {
+        folder: count_existing(folder, names, bool(given))
+        for folder in ([given] if given else folders)
+    }
     folder = max(hits, key=hits.__getitem__)
     if names and not hits[folder]:
         found = folders_holding(names, folders[min(1, len(folders) - 1)])
@@ -131,4 +133,4 @@ def _inputs(
             f"No file of '{name}' is in {folder}. Give their folder by --media-root "
             f"'{name}={found[0] if found else 'FOLDER'}'."
         )
-    return layout.inputs_in(table, name, role, folder)
+    return layout.inputs_in(table, name, role, folder, bool(given))

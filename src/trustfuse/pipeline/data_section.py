@@ -20,7 +20,6 @@ from trustfuse.data.tables.numbers import holds_categories
 from trustfuse.data.tables.paths import (
     all_names,
     count_existing,
-    folder_of,
     folders_holding,
     spaced_sample,
 )
@@ -153,8 +152,8 @@ def _add_roots(
             continue
         if role["kind"] in ("features", "series"):
             names = [n for n in names if any(c.isalpha() and c not in "eE" for c in n)]
-        folder = given.get(name, folder_of(table.source))
-        if names and not count_existing(folder, names):
+        folder = given.get(name, table.folder)
+        if names and not count_existing(folder, names, name in given):
             role["root"] = _only_folder(name, names, folder, name in given)
             notes.append(f"The files of '{name}' are in {role['root']}.")
         elif name in given or (is_text and names):

@@ -14,7 +14,8 @@ from trustfuse.data.dataset import Dataset, Defaults
 from trustfuse.data.sources import find, open_source, read_bytes, resolve, text_input
 from trustfuse.data.tables.cells import text_of
 from trustfuse.data.tables.delimited import records
-from trustfuse.data.tables.formats import decoded, parsed_json, read_table
+from trustfuse.data.tables.formats import decoded, read_table
+from trustfuse.data.tables.records import parsed_json
 from trustfuse.data.tables.table import Table
 
 RESNET, BERT = "timm/resnet50.a1_in1k", "google-bert/bert-base-uncased"

@@ -16,12 +16,11 @@ from trustfuse.data.loading import selected
 from trustfuse.data.schema import InputSchema
 from trustfuse.data.sources import resolve
 from trustfuse.data.tables import identity
-from trustfuse.data.tables.cells import each, folded, key_of, name_of, text_of
+from trustfuse.data.tables.cells import folded, name_of, text_of
 from trustfuse.data.tables.formats import read_table
 from trustfuse.data.tables.inputs import column_inputs, file_inputs, numeric_inputs
 from trustfuse.data.tables.label_columns import Labels, flags_in, labels_in
 from trustfuse.data.tables.numbers import decimal_marks
-from trustfuse.data.tables.paths import folder_of
 from trustfuse.data.tables.table import Table
 from trustfuse.data.tables.times import times_in
 
@@ -87,8 +86,14 @@ class TableDataset(Dataset):
         return Defaults(metric="map" if multilabel else "accuracy", multilabel=multilabel)
 
     def open(self, location: str, every_row: bool = False) -> Table:
+        kinds = {c: role.kind for name, role in self.inputs.items() for c in role.reads(name)}
         return read_table(
-            location, self.wanted, sheet=self.sheet, encoding=self.encoding, every_row=every_row
+            location,
+            self.wanted,
+            sheet=self.sheet,
+            encoding=self.encoding,
+            every_row=every_row,
+            kinds=kinds,
         )
 
     def read(self, base: Path) -> Samples:
@@ -106,8 +111,8 @@ class TableDataset(Dataset):
                 entries = file_inputs(resolve(role.file, base), role.array, whole)
                 inputs[name] = [entries[row] for row in chosen]
             else:
-                folder = resolve(role.root, base) if role.root else folder_of(location)
-                inputs[name] = self.inputs_in(table, name, role, folder)
+                folder = resolve(role.root, base) if role.root else table.folder
+                inputs[name] = self.inputs_in(table, name, role, folder, bool(role.root))
         labels = self.labels_in(table)
         notes = [*table.notes, *labels.notes]
         ids = self._ids(table, notes) or [str(row + 1) for row in chosen]
@@ -131,14 +136,16 @@ class TableDataset(Dataset):
     ) -> list[Sample]:
         groups: Any = repeat(None)
         if self.group and table.has(self.group):
-            groups = each(table.column(self.group), key_of)
+            groups = identity.groups_in(table, self.group)
         by_row = (dict(zip(inputs, row, strict=True)) for row in zip(*inputs.values(), strict=True))
         rest = (splits or repeat(None), times or repeat(None), labels.unknown or repeat(()))
         return list(map(Sample, ids, by_row, labels.of_rows, groups, *rest))
 
-    def inputs_in(self, table: Table, name: str, role: InputSchema, folder: str) -> list[Input]:
+    def inputs_in(
+        self, table: Table, name: str, role: InputSchema, folder: str, rebase: bool = False
+    ) -> list[Input]:
         if role.kind != "numeric":
-            return column_inputs(table, name, role, folder)
+            return column_inputs(table, name, role, folder, rebase=rebase)
         decimal = cache(lambda: self.decimal or self.proven_decimal(table))
         return numeric_inputs(table, name, role, decimal)
 
@@ -157,7 +164,7 @@ class TableDataset(Dataset):
         if len(self.label) > 1:
             return flags_in(table, self.label)
         return labels_in(
-            table, self.label[0], self.label_separator, [*self.rename_labels, *classes]
+            table, self.label[0], self.label_separator, [*self.rename_labels, *classes], self.split
         )
 
     def _chosen(self, table: Table) -> list[int]:

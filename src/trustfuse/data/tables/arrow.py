@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from trustfuse.core.errors import UserError
+from trustfuse.core.samples import Kind
 from trustfuse.data.tables.cells import text_of
 from trustfuse.data.tables.table import DeclaredType, Table, positions_to_read
 
 _FRAME = "The DataFrame"
+_FEATURE_KINDS: Mapping[str, Kind] = {"Image": "image", "Audio": "audio", "Video": "video"}
 _DTYPE_KINDS: Mapping[str, DeclaredType] = {
     "b": "boolean",
     "i": "number",
@@ -44,8 +47,11 @@ def is_frame(data: object) -> bool:
 
 
 def table_from_frame(frame: Any, wanted: Collection[str]) -> Table:
-    if hasattr(type(frame), "iloc"):
-        return _from_pandas(frame, wanted)
+    read = _from_pandas if hasattr(type(frame), "iloc") else _from_arrow_frame
+    return replace(read(frame, wanted), folder=str(Path.cwd()), every_row=True)
+
+
+def _from_arrow_frame(frame: Any, wanted: Collection[str]) -> Table:
     whole = pa.table(frame)
     header = [text_of(name) for name in whole.column_names]
     columns = {n: whole.column(n) for n in positions_to_read(header, wanted)}
@@ -68,7 +74,7 @@ def _from_pandas(frame: Any, wanted: Collection[str]) -> Table:
         else:
             types[position] = _DTYPE_KINDS.get(column.dtype.kind)
     places = range(len(frame))
-    return Table(_FRAME, header, cells, places, "position", folder=str(Path.cwd()), types=types)
+    return Table(_FRAME, header, cells, places, "position", types=types)
 
 
 def _from_arrow(
@@ -85,27 +91,29 @@ def _from_arrow(
         if column.get("pandas_type") == "categorical"
     }
     features = _hugging_face_features(schema)
+    kinds = {
+        n: _FEATURE_KINDS[f["_type"]] for n, f in features.items() if f["_type"] in _FEATURE_KINDS
+    }
+    class_names = {n: f["names"] for n, f in features.items() if f["_type"] == "ClassLabel"}
     cells: dict[int, Sequence[Any]] = {}
     types: dict[int, DeclaredType | None] = {}
-    class_names: dict[int, Sequence[str]] = {}
     for position, column in columns.items():
-        name = schema.names[position]
-        cells[position] = column.to_pylist()
-        types[position] = "category" if name in categorical else _declared(column.type)
-        if names := _class_names(features.get(name)):
+        cells[position] = _cells(column)
+        is_category = schema.names[position] in categorical or position in class_names
+        types[position] = "category" if is_category else _declared(column.type)
+        if names := class_names.get(position):
             cells[position] = [_named(cell, names) for cell in cells[position]]
-            types[position], class_names[position] = "category", names
     header = [text_of(name) for name in schema.names]
     return Table(
-        source,
-        header,
-        cells,
-        places,
-        unit,
-        folder=str(Path.cwd()),
-        types=types,
-        class_names=class_names,
+        source, header, cells, places, unit, types=types, kinds=kinds, class_names=class_names
     )
+
+
+def _cells(column: pa.ChunkedArray) -> list[Any]:
+    if pa.types.is_struct(column.type) and column.type.get_field_index("sampling_rate") >= 0:
+        # A sound's samples would take 32 bytes each as Python floats.
+        return list(column.to_numpy())
+    return column.to_pylist()
 
 
 def _declared(kind: pa.DataType) -> DeclaredType | None:
@@ -119,19 +127,21 @@ def _declared(kind: pa.DataType) -> DeclaredType | None:
     return "number" if is_number else None
 
 
-def _hugging_face_features(schema: pa.Schema) -> Mapping[str, Any]:
+def _hugging_face_features(schema: pa.Schema) -> dict[int, Mapping[str, Any]]:
+    """By position, what its `datasets` library noted of each column, or of a list's items."""
     noted = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
-    return noted.get("info", {}).get("features") or {}
+    by_name = noted.get("info", {}).get("features") or {}
+    features = {n: _innermost(by_name.get(name)) for n, name in enumerate(schema.names)}
+    return {n: f for n, f in features.items() if isinstance(f, dict) and "_type" in f}
 
 
-def _class_names(feature: Any) -> Sequence[str] | None:
-    """The names of a ClassLabel, or of a list of them, which is written in two ways."""
+def _innermost(feature: Any) -> Any:
+    """A list's feature is written as `[item]` or as `{"feature": item}`."""
     if isinstance(feature, list) and feature:
-        return _class_names(feature[0])
-    if not isinstance(feature, dict):
-        return None
-    is_label = feature.get("_type") == "ClassLabel"
-    return feature.get("names") if is_label else _class_names(feature.get("feature"))
+        return _innermost(feature[0])
+    if isinstance(feature, dict) and "feature" in feature:
+        return _innermost(feature["feature"])
+    return feature
 
 
 def _named(cell: Any, names: Sequence[str]) -> Any:

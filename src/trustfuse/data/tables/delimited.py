@@ -2,7 +2,9 @@
 
 import csv
 import io
+import threading
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -13,16 +15,28 @@ from trustfuse.data.tables.table import Table, find_header
 
 _SEPARATORS = ",;\t|"
 _HEAD_CHARACTERS = 1 << 20
+_LIMIT_LOCK = threading.Lock()
 
 
 def read_delimited(source: str, text: str, wanted: Collection[str], every_row: bool) -> Table:
-    # The default refuses a cell of 131,072 characters, which a report can exceed.
-    csv.field_size_limit(2**31 - 1)
-    separator = max(_SEPARATORS, key=lambda separator: _fit(text, separator, wanted))
-    quoted = separator != "\t" or not _has_bare_quotes(text)
-    grid = records(source, text, separator, quoted)
-    table = table_from_grid(source, grid, wanted, "line", every_row)
+    with _cells_as_long_as(len(text)):
+        separator = max(_SEPARATORS, key=lambda separator: _fit(text, separator, wanted))
+        quoted = separator != "\t" or not _has_bare_quotes(text)
+        grid = records(source, text, separator, quoted)
+        table = table_from_grid(source, grid, wanted, "line", every_row)
     return replace(table, has_semicolons=separator == ";")
+
+
+@contextmanager
+def _cells_as_long_as(characters: int) -> Iterator[None]:
+    """The csv module refuses a cell of 131,072 characters, by a limit for the whole process."""
+    with _LIMIT_LOCK:
+        before = csv.field_size_limit()
+        csv.field_size_limit(max(before, min(characters, 2**31 - 1)))
+        try:
+            yield
+        finally:
+            csv.field_size_limit(before)
 
 
 def records(

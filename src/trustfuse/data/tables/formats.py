@@ -2,25 +2,24 @@
 
 import gzip
 import io
-import json
-import re
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from trustfuse.core.errors import UserError, suggestion
+from trustfuse.core.samples import Kind
 from trustfuse.core.wording import some
-from trustfuse.data.sources import read_bytes
+from trustfuse.data.sources import decode_text, read_bytes
 from trustfuse.data.tables.arrow import read_parquet
-from trustfuse.data.tables.cells import text_of
 from trustfuse.data.tables.delimited import read_delimited
+from trustfuse.data.tables.folders import joined_shards, listing, shards_among, table_of_files
 from trustfuse.data.tables.grid import TOP_ROWS, table_from_grid
 from trustfuse.data.tables.paths import folder_of
-from trustfuse.data.tables.table import Table, find_header, positions_to_read
+from trustfuse.data.tables.records import read_json
+from trustfuse.data.tables.table import Table, find_header
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_COMMENT = re.compile(r"^[ \t]*//.*", re.MULTILINE)
 
 
 def read_table(
@@ -30,13 +29,23 @@ def read_table(
     sheet: str | None = None,
     encoding: str | None = None,
     every_row: bool = False,
+    kinds: Mapping[str, Kind] | None = None,
 ) -> Table:
     """The `wanted` columns, as far as the file has them. They also tell which row is the header.
 
     With `every_row`, each row of the file is a row of the table, even a blank or a broken one.
+    `location` may be a folder or a glob pattern. `kinds` says which column takes which kind of file
+    from a folder; without it they go under their kind's name, or the one other name in `wanted`.
     """
-    table = _read_file(location, wanted, sheet, encoding, every_row)
-    return replace(table, folder=folder_of(location))
+    read = partial(_read_file, wanted=wanted, sheet=sheet, encoding=encoding, every_row=every_row)
+    folder, names = listing(location) or (folder_of(location), [])
+    if not names:
+        table = read(location)
+    elif shards := shards_among(location, names):
+        table = joined_shards(location, folder, shards, read)
+    else:
+        table = table_of_files(location, names, wanted, kinds or {})
+    return replace(table, folder=folder, every_row=every_row)
 
 
 def _read_file(
@@ -50,7 +59,7 @@ def _read_file(
     text = decoded(location, data, encoding)
     named_json = location.lower().removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson"))
     if named_json or text[:100].lstrip().startswith('{"'):
-        return _json(location, text, wanted)
+        return read_json(location, text, wanted, every_row)
     return read_delimited(location, text, wanted, every_row)
 
 
@@ -63,11 +72,9 @@ def _unzipped(location: str) -> bytes:
 
 
 def decoded(location: str, data: bytes, encoding: str | None = None) -> str:
-    """A code page is never guessed: a wrong guess gives plausible text with the wrong letters."""
-    marked = json.detect_encoding(data)
+    """The text, with every kind of line end as a line feed."""
     try:
-        chosen = encoding if encoding and marked == "utf-8" else marked
-        return io.TextIOWrapper(io.BytesIO(data), chosen).read()
+        return decode_text(data, encoding).replace("\r\n", "\n").replace("\r", "\n")
     except LookupError:
         raise UserError(f"'{encoding}' is not an encoding. Name one like cp1252 or gbk.") from None
     except UnicodeDecodeError as error:
@@ -76,44 +83,6 @@ def decoded(location: str, data: bytes, encoding: str | None = None) -> str:
             f"{location}, line {line} is not {error.encoding.upper()} text. Save the file as "
             "'CSV UTF-8', or name its encoding by data.encoding in params.yaml (--encoding for "
             "`init`): Excel's plain CSV is cp1252 in Western Europe and the Americas."
-        ) from None
-
-
-def _json(location: str, text: str, wanted: Collection[str]) -> Table:
-    text = _COMMENT.sub("", text)
-    is_array = text[:100].lstrip().startswith("[")
-    unit = "record" if is_array else "line"
-    numbered = (
-        enumerate(parsed_json(location, text, 1), 1) if is_array else _json_lines(location, text)
-    )
-    records = dict(numbered)
-    if not records:
-        raise UserError(f"{location} is empty.")
-    for place, record in records.items():
-        if not isinstance(record, dict):
-            raise UserError(f'{location}, {unit} {place} must be an object, as in {{"id": 1}}.')
-    keys = list({key: None for record in records.values() for key in record})
-    header = [text_of(key) for key in keys]
-    cells: dict[int, Sequence[Any]] = {
-        n: [record.get(keys[n]) for record in records.values()]
-        for n in positions_to_read(header, wanted)
-    }
-    return Table(location, header, cells, list(records), unit)
-
-
-def _json_lines(location: str, text: str) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(text.split("\n"), 1):
-        if stripped := line.strip():
-            yield number, parsed_json(location, stripped.removesuffix(","), number)
-
-
-def parsed_json(location: str, text: str, first_line: int) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise UserError(
-            f"{location}, line {first_line + error.lineno - 1} is not valid JSON: {error.msg} at "
-            f"character {error.colno}. Write one whole object on each line, or one array of them."
         ) from None
 
 

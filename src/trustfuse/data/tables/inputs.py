@@ -4,18 +4,20 @@ import io
 import os
 import re
 from collections.abc import Callable, Mapping
-from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from trustfuse.core.errors import UnreadableInputError, UserError
 from trustfuse.core.samples import Input, Kind, Source
+from trustfuse.core.wording import some
 from trustfuse.data.schema import InputSchema
-from trustfuse.data.sources import is_url, text_file_input, text_input
+from trustfuse.data.sources import exists, is_url, text_file_input, text_input
 from trustfuse.data.tables.cells import each, is_list, key_of, text_of
+from trustfuse.data.tables.embedded import embedded_bytes, is_embedded
 from trustfuse.data.tables.numbers import numbers_in
-from trustfuse.data.tables.paths import locate, names_in
+from trustfuse.data.tables.paths import all_names, clashes, locate, names_in
 from trustfuse.data.tables.table import Table
 
 _MOST_VALUES = 1 << 31
@@ -51,20 +53,41 @@ def column_inputs(
     """
     (column,) = role.reads(name)
     selector = {"array": role.array} if role.array else None
-    find = partial(locate, folder=folder, rebase=rebase)
+    found: dict[str, str] = {}
+
+    def find(path: str) -> str:
+        location = locate(path, folder, rebase)
+        return found.setdefault(path, location) if rebase else location
+
+    def report(row: int, problem: str) -> None:
+        if problems is None:
+            raise table.error(row, column, problem) from None
+        problems.setdefault(row, f"column '{column}': {problem}")
+
     inputs = []
     for row, cell in enumerate(table.column(column)):
         try:
             if role.kind != "text":
                 inputs.append(_media(cell, role.kind, find, selector))
             else:
-                inputs.append(_text_files(cell, find) if role.root else _text(cell))
+                is_file = role.root or isinstance(cell, os.PathLike)
+                inputs.append(_text_files(cell, find) if is_file else _text(cell))
         except ValueError as error:
-            if problems is None:
-                raise table.error(row, column, str(error)) from None
-            problems.setdefault(row, f"column '{column}': {error}")
+            report(row, str(error))
             inputs.append(())
+    shared = clashes(found, folder)
+    for row, cell in enumerate(table.column(column) if shared else ()):
+        for location in shared.keys() & set(map(found.get, all_names([_path_in(cell)]))):
+            report(
+                row,
+                f"{some(shared[location])} all lead to {location}. Give a folder higher up as the "
+                "root, or write the paths relative to it.",
+            )
     return inputs
+
+
+def _path_in(cell: Any) -> Any:
+    return cell.get("path") if isinstance(cell, dict) else cell
 
 
 def _text(cell: Any) -> Input:
@@ -86,12 +109,18 @@ def _media(
     if is_array and isinstance(cell, str) and _WRITTEN_VECTOR.fullmatch(cell.strip()):
         cell = cell.strip()[1:-1].replace(",", " ").split()
         return array_input(_floats(cell))
+    if isinstance(cell, str) and is_embedded(cell.strip()):
+        cell = embedded_bytes(cell.strip())
     if cell is None or isinstance(cell, str | int | float | os.PathLike):
         return tuple([Source(find(name), None, selector) for name in names_in(cell)])
     if isinstance(cell, bytes | bytearray):
         return (Source(value=bytes(cell), selector=selector),) if cell else ()
-    if isinstance(cell, dict) and cell.keys() & {"bytes", "path"}:
-        # How Hugging Face datasets keep media in Parquet.
+    if isinstance(cell, dict) and cell.keys() & {"bytes", "path", "array"}:
+        # How Hugging Face datasets keep media. The path beside samples is often another machine's.
+        if kind == "audio" and cell.get("array") is not None and not cell.get("bytes"):
+            files = _media(cell.get("path"), kind, find, selector)
+            is_there = files and all(exists(file.location or "") for file in files)
+            return files if is_there else _sound(cell["array"], cell.get("sampling_rate"))
         return _media(cell.get("bytes") or cell.get("path"), kind, find, selector)
     if isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf" and (is_array or kind == "image"):
         return array_input(cell)
@@ -102,6 +131,21 @@ def _media(
     if kind == "image" and hasattr(cell, "getexif"):
         return (Source(value=_encoded(cell)),)
     raise ValueError(f"a {type(cell).__name__} cannot be used as {kind}. Give a file or its bytes.")
+
+
+def _sound(samples: Any, rate: Any) -> Input:
+    if not (isinstance(rate, Real) and float(rate) >= 1):
+        raise ValueError("the samples of a sound need a `sampling_rate` beside their `array`.")
+    try:
+        is_numbers = isinstance(samples, np.ndarray) and samples.dtype != object
+        values = samples if is_numbers else np.array(list(samples))
+        # Whole numbers keep their type, which tells how loud they can be.
+        values = values if values.dtype.kind in "iu" else values.astype(np.float32)
+    except (ValueError, TypeError):
+        raise ValueError(
+            "a sound's `array` must hold numbers, in channels of one length."
+        ) from None
+    return (Source(value=values, selector={"rate": round(float(rate))}),) if values.size else ()
 
 
 def _floats(values: Any) -> np.ndarray:

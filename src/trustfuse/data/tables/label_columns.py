@@ -4,14 +4,18 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
-from trustfuse.core.wording import some
+from trustfuse.core.wording import counted, shortened, some
+from trustfuse.data.labels import number_in_label
+from trustfuse.data.tables import label_studio
 from trustfuse.data.tables.cells import (
     PLACEHOLDERS,
     each,
     folded,
     is_list,
+    key_of,
     name_of,
     split_list,
     text_of,
@@ -32,22 +36,40 @@ class Labels:
     notes: Sequence[str] = field(default_factory=tuple)
 
 
-def labels_in(table: Table, name: str, separator: str | None, known: Collection[str]) -> Labels:
-    """A spelling in `known` is kept as it is, and wins over those that differ only in case."""
-    cells = table.column(name)
+def labels_in(
+    table: Table, name: str, separator: str | None, known: Collection[str], split: str | None = None
+) -> Labels:
+    """A spelling in `known` is kept as it is, and wins over those that differ only in case.
+
+    `split` names the split column, which helps to tell what a label of -1 means.
+    """
+    cells = each(table.column(name), label_studio.answer_in)
     multilabel = bool(separator) or any(type(cell) is not str and is_list(cell) for cell in cells)
     rows = each(cells, lambda cell: _names(cell, separator))
     for row, names in enumerate(rows if multilabel else ()):
         if names and len(names) > 2 and set(names) <= {"0", "1"}:
-            raise table.error(row, name, "list the names of the row's labels, not 0s and 1s.")
+            if not table.every_row:
+                raise table.error(row, name, "list the names of the row's labels, not 0s and 1s.")
+            rows[row] = None
     counts = Counter(label for names in rows for label in names or ())
     spelling = _spellings(counts, known)
+    # A model or a setting may name a Hugging Face class by its number.
+    for number, label in enumerate(table.class_names.get(table.position(name), ())):
+        if label in spelling and label not in known and str(number) in known:
+            spelling[label] = str(number)
+    if table.every_row:
+        spelling |= _same_values([old for old in spelling if spelling[old] not in known], known)
     changed = {label: new for label, new in spelling.items() if new != label}
     notes = [
-        f"In '{name}', '{label}' is read as {f'the class {new!r}' if new else 'no label'}. To keep "
-        f"it as a class, map it to itself in data.rename_labels."
+        f"In '{name}', {some([label])} is read as "
+        + (f"the class {some([new])}" if new else "no label")
+        + ". To keep it as a class, map it to itself in data.rename_labels."
         for label, new in list(changed.items())[:5]
     ]
+    if not multilabel and spelling.get("-1") == "-1" and "-1" not in known:
+        is_blank, note = _minus_one(table, name, rows, set(spelling.values()) - {"", "-1"}, split)
+        spelling["-1"] = "" if is_blank else "-1"
+        notes += filter(None, [note])
     if not multilabel:
         notes += _doubts(table, name, rows, counts.keys() - changed.keys() - set(known))
     respelt: dict[Names | None, Names | None] = {None: None, (): ()}
@@ -82,6 +104,50 @@ def _spellings(counts: Counter[str], known: Collection[str]) -> dict[str, str]:
     return {label: label if label in known else usual[key(label)] for label in counts}
 
 
+def _same_values(labels: Collection[str], known: Collection[str]) -> dict[str, str]:
+    """For each label, the one known class of the same value: `00501` for `501`, `1` for `True`."""
+    classes: dict[Decimal | None, list[str]] = {}
+    for label in dict.fromkeys(known):
+        classes.setdefault(_value(label), []).append(label)
+    classes.pop(None, None)
+    found = {label: classes.get(_value(label), []) for label in labels}
+    return {label: matches[0] for label, matches in found.items() if len(matches) == 1}
+
+
+def _value(label: str) -> Decimal | None:
+    if len(label) > 1 and label.lower() in _TRUTHS:
+        return Decimal(_TRUTHS[label.lower()])
+    return number_in_label(label)
+
+
+def _minus_one(
+    table: Table, name: str, rows: Sequence[Names | None], others: set[str], split: str | None
+) -> tuple[bool, str | None]:
+    """Whether -1 means no label, as in many datasets' test splits, and what to say of it."""
+    if table.every_row:
+        return True, None
+    numbers = [number for number in map(number_in_label, others) if number is not None]
+    if len(others) < 2 or any(number < 0 for number in numbers):
+        return False, None
+    splits = each(table.column(split), key_of) if split else []
+    marked = Counter(key for key, names in zip(splits, rows, strict=False) if names == ("-1",))
+    labelled = {key for key, names in zip(splits, rows, strict=False) if names and names != ("-1",)}
+    count = counted(rows.count(("-1",)), "row")
+    if not numbers or any(size > 1 and key not in labelled for key, size in marked.items()):
+        reason = "they fill a whole split" if numbers else "the other labels are words"
+        return True, (
+            f"In '{name}', the {count} with -1 seem to have no label, as {reason}, and are kept as "
+            "unlabelled. To say so, set `rename_labels: {'-1': null}` under `data:`; if -1 is a "
+            "class, set `rename_labels: {'-1': '-1'}`."
+        )
+    if max(numbers) <= 1:
+        return False, None
+    return False, (
+        f"In '{name}', -1 counts as a class, with {count}. If it means no label, set "
+        "`rename_labels: {'-1': null}` under `data:`."
+    )
+
+
 def _doubts(
     table: Table, name: str, rows: Sequence[Names | None], classes: Collection[str]
 ) -> Iterator[str]:
@@ -98,7 +164,7 @@ def _doubts(
         ]
         if lists:
             yield (
-                f"The labels in '{name}' look like lists, such as '{lists[0]}' in "
+                f"The labels in '{name}' look like lists, such as {some(lists[:1])} in "
                 f"{table.place(rows.index((lists[0],)))}, and each list counts as one class. For "
                 f"several labels a row, set `label_separator: '{mark}'` under `data:`."
             )
@@ -110,9 +176,10 @@ def flags_in(table: Table, names: Sequence[str]) -> Labels:
     columns = []
     for name in names:
         texts = [name_of(cell).lower() for cell in table.column(name)]
-        if strays := set(texts) - _TRUTHS.keys() - PLACEHOLDERS - {"-1"}:
+        strays = set(texts) - _TRUTHS.keys() - PLACEHOLDERS - {"-1"}
+        if strays and not table.every_row:
             row = min(map(texts.index, strays))
-            found = text_of(table.column(name)[row])
+            found = shortened(text_of(table.column(name)[row]))
             raise table.error(row, name, f"'{found}' must be 1, 0, or -1 or empty for unknown.")
         blank = None if any(_TRUTHS.get(text) is False for text in set(texts)) else False
         columns.append([_TRUTHS.get(text) if text else blank for text in texts])

@@ -1,9 +1,11 @@
 """The files that a cell names, and the folder that their paths start from."""
 
 import os
+import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,17 +14,34 @@ from urllib.parse import urlparse
 import numpy as np
 
 from trustfuse.core.errors import UserError
-from trustfuse.core.wording import some
+from trustfuse.core.samples import Kind
+from trustfuse.core.wording import shortened, some
 from trustfuse.data.sources import exists, is_url, resolve
+from trustfuse.data.tables import label_studio
 from trustfuse.data.tables.cells import PLACEHOLDERS, is_list, split_list, text_of
+from trustfuse.data.tables.embedded import is_embedded
 
-_MAYBE_SEVERAL = re.compile(r"[|;,\n\[]")
-EXTENSION = re.compile(r"\.(?=\d*[A-Za-z])[A-Za-z\d]{2,5}$")
 T = TypeVar("T")
 
-_PROBES = 64
-_FOLDERS = 500
-_DEPTH = 3
+EXTENSION = re.compile(r"\.(?=\d*[A-Za-z])[A-Za-z\d]{2,5}$")
+_EXTENSIONS: dict[Kind, str] = {
+    "image": "jpg jpeg jpe jfif png gif bmp webp tif tiff avif heic heif jp2 ppm pgm pbm dcm dicom",
+    "video": "mp4 m4v mov avi mkv webm mpg mpeg wmv flv 3gp mts ogv",
+    "audio": "wav mp3 flac ogg oga opus m4a aac aif aiff au wma amr caf",
+    "text": "txt",
+}
+MEDIA_KINDS: tuple[str, ...] = tuple(_EXTENSIONS)
+_KINDS = {ending: kind for kind, endings in _EXTENSIONS.items() for ending in endings.split()}
+_MAYBE_SEVERAL = re.compile(r"[|;,\n\[]")
+
+_SAMPLE_SIZE = 64
+_MOST_FOLDERS_SEARCHED = 500
+_SEARCH_DEPTH = 3
+
+
+def kind_of_file(name: str) -> Kind | None:
+    _, dot, ending = name.rpartition(".")
+    return _KINDS.get(ending.lower()) if dot else None
 
 
 def names_in(cell: Any) -> list[str]:
@@ -34,6 +53,8 @@ def names_in(cell: Any) -> list[str]:
     if not isinstance(cell, str | int | float) or text_of(cell).lower() in PLACEHOLDERS:
         return []
     text = cell.strip() if isinstance(cell, str) else text_of(cell)
+    if is_embedded(text):
+        return []
     if _MAYBE_SEVERAL.search(text):
         for separator in (r"[|;,\n]", r"[|;\n]", r"[|\n]"):
             if all(map(EXTENSION.search, parts := split_list(text, separator))):
@@ -49,9 +70,11 @@ def all_names(cells: Sequence[Any]) -> list[str]:
 def locate(name: str, folder: str, rebase: bool = False) -> str:
     """Where `name` is, also if it was written on Windows or its accents were saved on a Mac.
 
-    With `rebase`, an absolute path is first looked for under `folder`, by its longest tail that is
-    there, since it may have been written on another machine.
+    With `rebase`, an absolute path that does not exist, or a link to a file in Label Studio, is
+    taken to come from another machine, and is found under `folder` by its longest tail.
     """
+    if rebase and (served := label_studio.served_path(name)):
+        return name if not is_url(name) and exists(name) else _under(folder, served) or name
     if name.startswith("file://"):
         from urllib.request import url2pathname
 
@@ -59,9 +82,23 @@ def locate(name: str, folder: str, rebase: bool = False) -> str:
     elif is_url(name):
         return name
     name = name.replace("\\", "/").removeprefix("./")
-    if rebase and _is_absolute(name) and (found := _under(folder, name)):
-        return found
-    return _joined(folder, name)
+    location = _joined(folder, name)
+    if rebase and _is_absolute(name) and not exists(location):
+        return _under(folder, name) or location
+    return location
+
+
+def clashes(found: Mapping[str, str], folder: str) -> dict[str, list[str]]:
+    """Each file that `rebase` gave to several different paths, with those paths.
+
+    `found` holds the location of each name.
+    """
+    uses = Counter(found.values())
+    paths: dict[str, dict[str, str]] = {}
+    for name, location in found.items():
+        if uses[location] > 1:
+            paths.setdefault(location, {})[locate(name, folder)] = name
+    return {location: list(names.values()) for location, names in paths.items() if len(names) > 1}
 
 
 def _is_absolute(name: str) -> bool:
@@ -69,9 +106,15 @@ def _is_absolute(name: str) -> bool:
 
 
 def _under(folder: str, path: str) -> str | None:
-    parts = [part for part in path.split("/") if part]
-    tails = ("/".join(parts[start:]) for start in range(not path.startswith("/"), len(parts)))
-    return next(filter(exists, (_joined(folder, tail) for tail in tails)), None)
+    parts = [part for part in posixpath.normpath(path).split("/") if part not in ("", "..")]
+    for start in range(not path.startswith("/"), len(parts)):
+        if exists(location := _joined(folder, "/".join(parts[start:]))):
+            return location
+        # The file is missing from its own folder, so one of that name elsewhere is another file.
+        if parts[start:-1] and exists(_joined(folder, "/".join(parts[start:-1]))):
+            return None
+    original = label_studio.name_before_upload(path)
+    return location if original and exists(location := _joined(folder, original)) else None
 
 
 def _joined(folder: str, name: str) -> str:
@@ -90,11 +133,11 @@ def folder_of(location: str) -> str:
 
 def spaced_sample(names: Sequence[T]) -> Sequence[T]:
     """A few of the names, from all over the list."""
-    return names[:: max(1, len(names) // _PROBES)]
+    return names[:: max(1, len(names) // _SAMPLE_SIZE)]
 
 
-def count_existing(folder: str, names: Sequence[str]) -> int:
-    return sum(exists(locate(name, folder)) for name in names)
+def count_existing(folder: str, names: Sequence[str], rebase: bool = False) -> int:
+    return sum(exists(locate(name, folder, rebase)) for name in names)
 
 
 def folders_holding(names: Sequence[str], start: str) -> list[str]:
@@ -103,10 +146,10 @@ def folders_holding(names: Sequence[str], start: str) -> list[str]:
         return []
     tried = spaced_sample(names)
     here = Path(start).resolve()
-    below = islice(_breadth_first(here, _DEPTH), _FOLDERS)
-    beside = islice(_breadth_first(here.parent, 1), _FOLDERS)
+    below = islice(_breadth_first(here, _SEARCH_DEPTH), _MOST_FOLDERS_SEARCHED)
+    beside = islice(_breadth_first(here.parent, 1), _MOST_FOLDERS_SEARCHED)
     for folders in (below, beside):
-        hits = {str(f): count_existing(str(f), tried) for f in folders}
+        hits = {str(f): count_existing(str(f), tried, rebase=True) for f in folders}
         # A name such as 1.jpg may turn up anywhere by chance.
         if (best := max(hits.values())) >= len(tried) / 4:
             return [folder for folder, count in hits.items() if count == best]
@@ -115,7 +158,7 @@ def folders_holding(names: Sequence[str], start: str) -> list[str]:
 
 def no_file_found(modality: str, locations: Sequence[str], option: str) -> UserError:
     """The error for a modality none of whose files is there, with the folder that has them."""
-    problem = f"No file of '{modality}' was found, such as {locations[0]}."
+    problem = f"No file of '{modality}' was found, such as {shortened(locations[0])}."
     tried = [Path(location) for location in spaced_sample(locations) if not is_url(location)]
     if tried:
         shared = Path(os.path.commonpath([path.parent for path in tried]))

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from trustfuse.core.errors import UserError, suggestion
+from trustfuse.core.samples import Kind
+from trustfuse.core.wording import shortened
 from trustfuse.data.tables.cells import folded, text_of
 
 DeclaredType = Literal["number", "category", "boolean", "date"]
@@ -25,8 +27,8 @@ class Table:
     header: Sequence[str]
     cells: dict[int, Sequence[Any]]
     """By position in the header, for the columns that `positions_to_read` chose."""
-    places: Sequence[int]
-    """Where each row is in the file, counted in `unit`s."""
+    places: Sequence[int | str]
+    """Where each row is, counted in `unit`s. In a folder the unit is "file", and this its name."""
     unit: str = "line"
     notes: Sequence[str] = ()
     has_semicolons: bool = False
@@ -34,10 +36,14 @@ class Table:
     folder: str = ""
     """Where the relative paths in its cells start."""
     types: Mapping[int, DeclaredType | None] = field(default_factory=dict)
+    kinds: Mapping[int, Kind] = field(default_factory=dict)
+    """Of the columns that are declared to hold media, whether or not they were read."""
     class_names: Mapping[int, Sequence[str]] = field(default_factory=dict)
     """Of the columns that the file stores as class numbers. Their cells hold the names."""
     row_problems: Mapping[int, str] = field(default_factory=dict)
     """Why a row could not be read, by its position. Only `every_row` keeps such rows."""
+    every_row: bool = False
+    """These are rows to predict on: none is dropped, and a bad label stops nothing."""
 
     def __len__(self) -> int:
         return len(self.places)
@@ -52,7 +58,7 @@ class Table:
     def position(self, name: str) -> int:
         matches = self._matches(name)
         if not matches:
-            hint = suggestion(name, filter(None, self.header))
+            hint = suggestion(name, map(shortened, filter(None, self.header)))
             raise UserError(f"{self.source} has no column '{name}'. {hint}")
         if len(matches) > 1:
             raise UserError(f"{self.source} has {len(matches)} columns '{name}'. Rename one.")
