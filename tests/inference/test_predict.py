@@ -15,7 +15,7 @@ from support.projects import COLOURS
 from trustfuse.cli.main import app
 from trustfuse.core.errors import UserError
 from trustfuse.fuse.saved import load_models
-from trustfuse.inference.classifier import latents_of
+from trustfuse.inference.features import ColumnLayout
 from trustfuse.pipeline.stages.train import train
 
 COLUMNS = [
@@ -86,7 +86,7 @@ def test_predictions_are_the_heads_own_on_the_cached_features(trained):
     (model,) = load_models(trained.project.method_folder("concat"))
     table = load(trained).predict(trained.root / "table.csv").set_index("id").loc[test.ids]
     np.testing.assert_allclose(
-        table.filter(like="p_"), model.predict(latents_of(test.features)).probs, atol=1e-6
+        table.filter(like="p_"), model.predict(ColumnLayout().read(test.features)).probs, atol=1e-6
     )
     assert list(test.labels) == [COLOURS[int(id_[1:]) % 3] for id_ in test.ids]
 

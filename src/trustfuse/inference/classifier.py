@@ -1,19 +1,23 @@
-"""A scikit-learn classifier on arrays of features. It needs no project."""
+"""A scikit-learn classifier on a table or arrays of features. It needs no project."""
 
 import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from pydantic import ValidationError
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from trustfuse.core.errors import UserError, suggestion
+from trustfuse.core.errors import UserError
 from trustfuse.core.latents import Examples, Latents, TrainingData
+from trustfuse.core.options import Options
 from trustfuse.core.predictions import labelled, predicted
 from trustfuse.core.rows import UNKNOWN, Task
 from trustfuse.data.labels import members
@@ -22,11 +26,19 @@ from trustfuse.fuse.heads.registry import HEAD_KEY
 from trustfuse.fuse.saved import load_models, read_manifest, save_models
 from trustfuse.fuse.training.settings import TrainSettings
 from trustfuse.fuse.training.train import train_method
+from trustfuse.inference.features import (
+    ColumnLayout,
+    Columns,
+    EstimatorInputError,
+    Features,
+    table_or_dict,
+)
 from trustfuse.inference.loading import DEFAULT_HEAD, allow_own_code
 from trustfuse.inference.output import prediction_table
 
-Features = Mapping[str, ArrayLike]
-"""For each modality, (rows, width) numbers. A row that is all NaN lacks that modality."""
+_FEW_CLASSES = 20
+"""With more than this, numbers that are mostly distinct are a quantity and not classes."""
+_BIN_IT = "Bin it into classes first, as with pandas.cut or pandas.qcut."
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
@@ -34,19 +46,24 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     `method` is a head's name or a `module.Class`, and `options` are its own. `settings` holds what
     `train:` does in params.yaml, such as `max_error`. `fit` keeps the share `held_out` of its rows
-    for validation and calibration.
+    for validation and calibration. `modalities` says which columns of one table form each
+    modality; by default all of them form one.
     """
+
+    __metadata_request__fit: ClassVar = {"groups": True}
 
     def __init__(
         self,
         method: str = DEFAULT_HEAD,
         *,
+        modalities: Mapping[str, Columns] | None = None,
         options: Mapping[str, Any] | None = None,
         settings: Mapping[str, Any] | None = None,
         held_out: float = 0.3,
-        random_state: int = 0,
+        random_state: int | None = 0,
     ) -> None:
         self.method = method
+        self.modalities = modalities
         self.options = options
         self.settings = settings
         self.held_out = held_out
@@ -55,19 +72,37 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Features, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """`y` is one label a row, or (rows, labels) zeros and ones. A group is never split."""
         if not 0 < self.held_out < 1:
-            raise UserError(f"held_out is a share between 0 and 1, not {self.held_out}.")
+            raise EstimatorInputError(f"held_out is a share between 0 and 1, not {self.held_out}.")
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        X = table_or_dict(X)
+        layout = ColumnLayout.of(X, self.modalities)
+        latents = layout.read(X)
         classes, task, targets = encode_labels(y)
-        data = split(task, latents_of(X), targets, groups, self.held_out, self.random_state)
+        data = split(task, latents, targets, groups, self.held_out, int(seed))
         run = self.method.rpartition(".")[2]
         options = {**(self.options or {}), HEAD_KEY: self.method}
         try:
-            given = {**(self.settings or {}), "seeds": [self.random_state]}
+            given = {**(self.settings or {}), "seeds": [int(seed)]}
             (self.model_,) = train_method(run, options, data, TrainSettings.parse(given, "train"))
         except UserError as error:
             message = str(error).replace("params.yaml: ", "").replace(f"methods.{run}", "options")
-            raise UserError(re.sub(r"^train\b", "settings", message)) from None
-        self.classes_ = classes
+            raise EstimatorInputError(re.sub(r"^train\b", "settings", message)) from None
+        self.classes_, self.layout_ = classes, layout
         return self
+
+    @property
+    def n_features_in_(self) -> int:
+        """The columns of the one table, or of all the arrays of a dict."""
+        return self.layout_.count or sum(self.model_.widths.values())
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """As in scikit-learn, it exists only after `fit` on one frame with strings for names."""
+        if not self.layout_.has_string_names:
+            raise AttributeError("feature_names_in_ needs `fit` on a frame with named columns.")
+        return np.array(self.layout_.names, dtype=object)
 
     def predict_proba(self, X: Features) -> np.ndarray:
         """(rows, classes), in the order of `classes_`."""
@@ -86,8 +121,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def save(self, folder: str | os.PathLike[str]) -> None:
         """As safetensors and JSON. Nothing is pickled."""
         check_is_fitted(self)
-        origin = {"classifier": self.get_params(), "classes": self.classes_.tolist()}
-        save_models(Path(folder), [self.model_], {}, origin)
+        origin = ClassifierOrigin(
+            classifier=ClassifierParams(**_for_json(self.get_params(deep=False))),
+            classes=self.classes_.tolist(),
+            layout=self.layout_,
+        )
+        save_models(Path(folder), [self.model_], {}, origin.model_dump())
 
     @classmethod
     def load(
@@ -98,59 +137,136 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if "classifier" not in manifest["origin"]:
             raise UserError(f"{folder} holds a head for raw inputs. Use trustfuse.load.")
         allow_own_code(manifest, trust_code)
-        loaded = cls(**manifest["origin"]["classifier"])
-        (loaded.model_,) = load_models(Path(folder))
-        loaded.classes_ = np.array(manifest["origin"]["classes"])
+        try:
+            origin = ClassifierOrigin.model_validate(manifest["origin"])
+        except ValidationError as error:
+            raise UserError(
+                f"The classifier in {folder} cannot be read. Use the version of trustfuse that "
+                f"saved it. {error}"
+            ) from None
+        (model,) = load_models(Path(folder))
+        # Only the trained head has passed `trust_code`, and a later `fit` would import `method`.
+        loaded = cls(**origin.classifier.arguments() | {"method": model.record["head"]})
+        loaded.model_, loaded.layout_ = model, origin.layout
+        loaded.classes_ = np.array(origin.classes)
         return loaded
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.classifier_tags.multi_label = True
+        return tags
 
     def _latents(self, X: Features) -> Latents:
         check_is_fitted(self)
-        return latents_of(X, self.model_.widths)
+        X = table_or_dict(X)
+        if self.layout_.count is not None and not isinstance(X, Mapping):
+            try:
+                validate_data(self, X, reset=False, skip_check_array=True)
+            except (ValueError, TypeError) as error:
+                raise EstimatorInputError(str(error)) from None
+        return self.layout_.read(X, self.model_.widths)
 
 
-def latents_of(features: Features, widths: Mapping[str, int] | None = None) -> Latents:
-    """With a trained head's `widths`, a modality that is left out is absent from every row."""
-    if not isinstance(features, Mapping) or not features:
-        raise UserError("Give the features as a dict of arrays, such as {'image': a, 'text': b}.")
-    values = {}
-    for name, given in features.items():
-        if widths is not None and name not in widths:
-            raise UserError(f"There is no modality '{name}'. {suggestion(str(name), widths)}")
-        try:
-            array = np.asarray(given, np.float32)
-        except (ValueError, TypeError) as error:
-            raise UserError(f"'{name}' must be an array of numbers ({error}).") from None
-        if not isinstance(name, str) or array.ndim not in (1, 2) or not array.size:
-            raise UserError(
-                f"Name each modality by a string, and give it as (rows, width): {name!r} has the "
-                f"shape {array.shape}."
-            )
-        if np.isinf(array).any():
-            raise UserError(f"'{name}' holds infinite values. Use NaN for what is missing.")
-        values[name] = array.reshape(len(array), -1)
-    lengths = {name: len(array) for name, array in values.items()}
-    if len(set(lengths.values())) > 1:
-        raise UserError(f"The modalities differ in their numbers of rows: {lengths}.")
-    for name, width in (widths or {}).items():
-        values.setdefault(name, np.broadcast_to(np.float32("nan"), (max(lengths.values()), width)))
-    present = {name: ~np.all(np.isnan(array), axis=1) for name, array in values.items()}
-    return Latents(values, present)
+class SavedSlice(Options):
+    """JSON has no slices."""
+
+    start: int | str | None
+    stop: int | str | None
+    step: int | None
+
+
+SavedColumn = bool | int | str | SavedSlice
+
+
+class ClassifierParams(Options):
+    """The arguments of a `Classifier`, as JSON holds them."""
+
+    method: str
+    modalities: dict[str, SavedColumn | list[SavedColumn]] | None = None
+    options: dict[str, Any] | None
+    settings: dict[str, Any] | None
+    held_out: float
+    random_state: int | None
+
+    def arguments(self) -> dict[str, Any]:
+        def restored(columns: Any) -> Any:
+            if isinstance(columns, SavedSlice):
+                return slice(columns.start, columns.stop, columns.step)
+            return list(map(restored, columns)) if isinstance(columns, list) else columns
+
+        modalities = self.modalities and {m: restored(c) for m, c in self.modalities.items()}
+        return dict(self) | {"modalities": modalities}
+
+
+class ClassifierOrigin(Options):
+    """What `save` stores under the manifest's `origin`."""
+
+    classifier: ClassifierParams
+    classes: list[Any]
+    """As `y` gave them; the model has them as text."""
+    layout: ColumnLayout = ColumnLayout()
+    """A folder without one holds a classifier that was fitted on a dict."""
+
+
+def _for_json(value: Any) -> Any:
+    """Arguments may hold slices, a frame's `columns`, or numpy's numbers from a search grid."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.random.RandomState):
+        return None
+    if isinstance(value, slice):
+        value = {"start": value.start, "stop": value.stop, "step": value.step}
+    if isinstance(value, Mapping):
+        return {_for_json(key): _for_json(item) for key, item in value.items()}
+    return list(map(_for_json, value)) if pd.api.types.is_list_like(value) else value
 
 
 def encode_labels(y: ArrayLike) -> tuple[np.ndarray, Task, np.ndarray]:
     """The classes as they were given, the task, and the targets. None or NaN is no label."""
-    labels = np.asarray(y, object) if isinstance(y, list | tuple) else np.asarray(y)
+    if y is None:
+        raise EstimatorInputError("`fit` requires y to be passed, but the target y is None.")
+    labels = _as_array(y)
     if labels.ndim == 2 and labels.shape[1] > 1:
         flags = np.where(pd.isna(labels), UNKNOWN, labels)
         if not np.isin(flags, (0, 1, UNKNOWN)).all():
-            raise UserError("A two-dimensional y must hold 1, 0, and -1 or NaN for unknown.")
+            raise EstimatorInputError(
+                "A two-dimensional y must hold 1, 0, and -1 or NaN for unknown. Is it continuous? "
+                + _BIN_IT
+            )
         classes = np.array(list(getattr(y, "columns", range(labels.shape[1]))))
         return classes, Task(tuple(map(str, classes)), multilabel=True), flags.astype(np.int8)
-    targets, found = pd.factorize(labels.ravel(), sort=True)
+    if labels.ndim not in (1, 2):
+        raise EstimatorInputError(f"y has the shape {labels.shape}. Give one label for each row.")
+    targets, found = pd.factorize(column_or_1d(labels, warn=True), sort=True)
     classes = np.array(found.tolist())
-    if len(classes) < 2 or (classes.dtype.kind == "f" and (classes % 1).any()):
-        raise UserError("y must hold at least two classes, as names or whole numbers.")
+    if pd.api.types.infer_dtype(classes) in ("integer", "floating", "decimal"):
+        _refuse_continuous(classes.astype(float), int((targets != UNKNOWN).sum()))
+    if len(classes) < 2:
+        raise EstimatorInputError(
+            f"y holds {'one class' if len(classes) else 'no label'}, and must hold at least two "
+            "classes, as names or whole numbers."
+        )
     return classes, Task(tuple(map(str, classes))), targets.astype(np.int64)
+
+
+def _refuse_continuous(distinct: np.ndarray, rows: int) -> None:
+    if np.isinf(distinct).any():
+        raise EstimatorInputError("y holds infinite values. Use NaN or None for no label.")
+    if (distinct % 1).any() or len(distinct) > max(_FEW_CLASSES, rows / 2):
+        raise EstimatorInputError(
+            f"y is continuous: it has {len(distinct):,} distinct numbers in {rows:,} rows. "
+            f"{_BIN_IT} If the numbers are the names of classes, give them as strings."
+        )
+
+
+def _as_array(values: Any) -> np.ndarray:
+    """A Series goes through a list, since numpy makes floats of integers that have a null."""
+    if sparse.issparse(values):
+        return values.toarray()
+    if hasattr(values, "to_list"):
+        values = values.to_list()
+    return np.asarray(values, object if isinstance(values, list | tuple) else None)
 
 
 def split(
@@ -158,9 +274,9 @@ def split(
 ) -> TrainingData:
     """Half of `held_out` for validation and half for calibration, with no group on two sides."""
     numbers = np.arange(len(latents))
-    units = numbers if groups is None else pd.factorize(np.asarray(groups).ravel())[0]
+    units = numbers if groups is None else pd.factorize(_as_array(groups).ravel())[0]
     if not len(targets) == len(units) == len(latents):
-        raise UserError(f"The features have {len(latents):,} rows, and so must y and groups.")
+        raise EstimatorInputError(f"X has {len(latents):,} rows, and so must y and groups.")
     # A row with no group is a group of its own.
     units = np.unique(np.where(units < 0, len(units) + numbers, units), return_inverse=True)[1]
     sizes = np.bincount(units)
@@ -176,7 +292,7 @@ def split(
         whole.take(np.flatnonzero(usable & (sides[units] == side))) for side in range(3)
     )
     if not (len(train) and len(validation) and len(calibration)):
-        raise UserError(
+        raise EstimatorInputError(
             f"{usable.sum():,} usable rows in {len(sizes):,} groups are too few to hold some out "
             "for validation and calibration. Add rows, or check the groups."
         )
