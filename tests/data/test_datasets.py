@@ -269,6 +269,29 @@ def test_mimic_pools_frontal_images_and_reads_no_findings_by_default(tmp_path):
     assert other.rows[0].labels == ("Atelectasis", "Cardiomegaly")
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "report",
+    [
+        " INDICATION: ___ with\n cough\n\n There is edema.\n\n IMPRESSION: Edema.",
+        " CLINICAL INFORMATION: ___ with cough\n \t\n There is edema.",
+        " HISTORY:\n \n\n ___ with\n cough\n \n There is edema.",
+        " HISTORY: ___ with\n\n Edema.\n REASON FOR EXAM: cough\n COMPARISON: Edema.",
+        " INDICATION:\n\n HISTORY: ___ with cough\n\n FINDINGS: Edema.",
+    ],
+)
+def test_mimic_ends_the_indication_before_findings_with_no_heading(tmp_path, report, line_end):
+    tables = {
+        "split": "dicom_id,study_id,subject_id,split\na,51,1001,train\n",
+        "metadata": "dicom_id,ViewPosition\na,PA\n",
+        "chexpert": f"study_id,{','.join(FINDINGS)}\n51,1.0{',' * 13}\n",
+    }
+    for name, text in tables.items():
+        write(tmp_path / f"mimic-cxr-2.0.0-{name}.csv", text)
+    write(tmp_path / "files/p10/p1001/s51.txt", report.replace("\n", line_end).encode())
+    assert contents(load("mimic-cxr", tmp_path), "text") == [["___ with cough"]]
+
+
 def test_drive_and_act_joins_views_whose_frame_numbers_differ(tmp_path):
     header = "participant_id,file_id,annotation_id,frame_start,frame_end,activity,chunk_id\n"
     for view, start in (("kinect_color", 10), ("kinect_ir", 20)):

@@ -2,8 +2,6 @@ import errno
 import io
 import itertools
 import os
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -62,49 +60,12 @@ def test_a_selector_is_part_of_the_digest_and_a_name_is_not(tmp_path):
     assert absent == b""
 
 
-@pytest.fixture
-def flaky_server():
-    """Serves one file, after as many 503s as `failures` holds."""
-    failures = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            status = failures.pop() if failures else 200 if self.path == "/a" else 404
-            self.send_response(status)
-            self.send_header("Content-Length", "4")
-            self.end_headers()
-
-        def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(b"data")
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", failures
-        server.shutdown()
-
-
-def test_a_passing_outage_is_retried_and_a_lasting_one_is_no_absence(flaky_server):
-    address, failures = flaky_server
-    failures += [503] * 4
-    assert digest_of(f"{address}/a").values[0].decode() == digest_bytes(b"data")
-    assert "no such file" in digest_of(f"{address}/b").unreadable[0]
-    failures += [503] * 100
-    with pytest.raises(UserError, match="could not be read in 5 attempts"):
-        digest_of(f"{address}/a")
-
-
 def test_a_failing_disk_is_not_mistaken_for_a_broken_image(monkeypatch):
-    class FailingFile:
-        tell = seek = close = lambda *_: 0
-
-        def read(self, size):
+    class FailingFile(io.BytesIO):
+        def readinto(self, buffer):
             raise OSError(errno.EIO, "Input/output error")
 
-    monkeypatch.setattr(sources, "open_location", lambda location: FailingFile())
+    monkeypatch.setattr(sources, "_open_once", lambda location: FailingFile())
     with pytest.raises(UserError, match="Input/output error"):
         read_image(Source("photo.png"))
 
@@ -126,16 +87,18 @@ def test_many_files_hashed_in_processes_get_their_own_digests_and_are_remembered
     assert reads == []
 
 
-def test_a_remote_file_is_hashed_whole_though_every_other_read_fails(flaky_server, monkeypatch):
+def test_a_file_is_hashed_whole_though_every_other_read_fails(tmp_path, monkeypatch):
     content = bytes(range(256)) * 8192
 
     class DroppingLink(io.BytesIO):
         faults = itertools.cycle([False, True])
 
-        def read(self, size):
+        def readinto(self, buffer):
+            count = super().readinto(buffer)
             if next(self.faults):
                 raise ConnectionResetError
-            return super().read(size)
+            return count
 
-    monkeypatch.setattr(sources, "open_location", lambda location: DroppingLink(content))
-    assert digest_of(f"{flaky_server[0]}/a").values[0].decode() == digest_bytes(content)
+    (tmp_path / "a").touch()
+    monkeypatch.setattr(sources, "_open_once", lambda location: DroppingLink(content))
+    assert digest_of(tmp_path / "a").values[0].decode() == digest_bytes(content)

@@ -1,7 +1,9 @@
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
-from support.media import clip_bytes, tone, wav_bytes
+from support.media import clip_bytes, numbered, tone, wav_bytes
 from trustfuse.core.errors import UnreadableInputError
 from trustfuse.core.samples import Source
 from trustfuse.data.digests import Digester
@@ -17,13 +19,6 @@ FORMATS = {
     "webm": {"codecs": ("libvpx",), "live": "1"},
     "h264": {},
 }
-
-
-def numbered(count):
-    """Frames that spell their own number in black and white bars."""
-    bits = (np.arange(count)[:, None] >> np.arange(BITS)) & 1
-    bars = np.repeat(bits * 255, 16, axis=1).astype(np.uint8)
-    return np.ascontiguousarray(np.broadcast_to(bars[:, None, :, None], (count, 16, BITS * 16, 3)))
 
 
 def numbers(file, count, **selector):
@@ -52,12 +47,34 @@ def test_a_longer_sound_track_does_not_stretch_the_sampling():
     assert numbers(file, 2) == [2, 7]
 
 
-def test_a_phone_video_stored_on_its_side_is_turned_upright():
-    frames = numbered(2)[1:]
-    file = clip_bytes("mp4", frames, rotation=90)
-    np.testing.assert_allclose(
-        read_frames(Source(value=file), 1, np.asarray)[0], np.rot90(frames[0]), atol=30
-    )
+@pytest.mark.parametrize("form", ["mp4", "matroska", "mpegts", "webm"])
+@pytest.mark.parametrize("pause", [8, 30])
+def test_a_frame_stays_until_the_next_one_starts(form, pause):
+    ticks = [10 * pause * (n // 4) + n % 4 for n in range(10)]
+    file = clip_bytes(form, numbered(10), ticks=ticks, **FORMATS[form])
+    assert numbers(file, 8) == [3, 3, 3, 3, 7, 7, 7, 7]
+    assert numbers(file, 2) == [3, 7]
+    assert numbers(file, 3, start=pause - 0.1, end=pause + 0.2) == [3, 4, 5]
+
+
+@pytest.mark.parametrize("signs", [(1, 1), (1, -1), (-1, 1), (-1, -1)])
+@pytest.mark.parametrize("swaps_axes", [False, True])
+def test_each_pixel_goes_where_the_display_matrix_takes_it(signs, swaps_axes):
+    a, b, c, d = (0, *signs, 0) if swaps_axes else (signs[0], 0, 0, signs[1])
+    frame = np.zeros((32, 48, 3), np.uint8)
+    frame[:16, :16] = 255
+    y, x = np.indices((32, 48))
+    across, down = a * x + c * y, b * x + d * y
+    expected = np.zeros((np.ptp(down) + 1, np.ptp(across) + 1, 3))
+    expected[down - down.min(), across - across.min()] = frame
+    file = clip_bytes("mp4", [frame], matrix=(a, b, c, d))
+    np.testing.assert_allclose(read_frames(Source(value=file), 1, np.asarray)[0], expected, atol=40)
+
+
+@pytest.mark.parametrize(("matrix", "shape"), [(None, (16, 240)), ((0, 1, -1, 0), (240, 16))])
+def test_wide_pixels_are_made_square_before_the_frame_is_turned(matrix, shape):
+    file = clip_bytes("mp4", numbered(2), aspect=Fraction(3, 2), matrix=matrix)
+    assert read_frames(Source(value=file), 1, np.asarray).shape[1:3] == shape
 
 
 def test_a_depth_video_is_scaled_like_a_depth_map():

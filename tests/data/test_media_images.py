@@ -1,11 +1,16 @@
+import io
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
 from support.media import picture_bytes
+from trustfuse.core import process
 from trustfuse.core.errors import UnreadableInputError, UserError
 from trustfuse.core.samples import Source
 from trustfuse.data.media.decoding import decoding
@@ -89,6 +94,82 @@ def test_a_fixed_range_keeps_depths_comparable_between_pictures():
 def test_pixels_without_a_reading_do_not_darken_a_depth_map():
     assert read(np.array([[1000, 5000, 65535]], np.uint16))[0, :, 0].tolist() == [51, 255, 255]
     assert read(np.array([[1, 5, np.nan]]))[0, :, 0].tolist() == [51, 255, 0]
+
+
+@pytest.mark.parametrize("form", ["PNG", "TIFF", "PPM", "JPEG2000", "array"])
+@pytest.mark.parametrize("dark_rows", [2, 9])
+def test_a_dark_shape_on_sixteen_bit_white_stays_dark(form, dark_rows):
+    values = np.full((10, 10), 65535, np.uint16)
+    values[:dark_rows] = 9000
+    levels = read(values if form == "array" else picture_bytes(values, form))
+    assert (levels[0, 0, 0], levels[-1, 0, 0]) == (35, 255)
+
+
+def test_the_top_value_is_white_in_a_mostly_white_or_a_colour_picture():
+    page = np.array([[1000, 9000, 65535, 65535, 65535]], np.uint16)
+    assert read(page)[0, :3, 0].tolist() == [4, 35, 255]
+    colour = np.array([65535, 1000, 9000], ">u2").tobytes()
+    assert read(png(1, 1, 16, 2, [colour]))[0, 0].tolist() == [255, 4, 35]
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.float32])
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+def test_a_deep_tiff_in_which_zero_is_white_is_no_negative(dtype, compression):
+    values = np.array([[0, 16000, 64000]], dtype)
+    file = picture_bytes(values, "TIFF", tiffinfo={262: 0}, compression=compression)
+    assert read(file)[0, :, 0].tolist() == [255, 191, 0]
+
+
+def heic_bytes(*pictures, **options):
+    heif, file = pillow_heif.HeifFile(), io.BytesIO()
+    for picture in pictures:
+        heif.add_from_pillow(Image.fromarray(picture))
+    heif.save(file, quality=-1, chroma=444, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("orientation", [1, 2, 5, 6])
+@pytest.mark.parametrize("form", ["HEIC", "AVIF"])
+def test_heic_and_avif_are_turned_upright_once(form, orientation):
+    blocks = np.kron(COLOURS[:2, :3], np.ones((32, 32, 1), np.uint8))
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    expected = read(picture_bytes(blocks, exif=exif))
+    if form == "HEIC":
+        file = heic_bytes(blocks, exif=exif.tobytes())
+    else:
+        file = picture_bytes(blocks, form, exif=exif, quality=100, subsampling="4:4:4")
+    np.testing.assert_allclose(read(file), expected, atol=6)
+
+
+def test_heic_gives_its_primary_image_and_registers_no_plugin():
+    shades = [np.full((64, 64, 3), level, np.uint8) for level in (20, 120, 220)]
+    np.testing.assert_allclose(read(heic_bytes(*shades, primary_index=1)), 120, atol=2)
+    assert "HEIF" not in Image.OPEN
+    with pytest.raises(UnreadableInputError, match="cannot be decoded"):
+        read(heic_bytes(shades[0])[:-30])
+
+
+def test_a_deep_grey_heic_keeps_its_brightness():
+    np.testing.assert_allclose(read(heic_bytes(np.full((64, 64), 16384, np.uint16))), 64, atol=2)
+
+
+def test_a_host_programs_size_limit_is_kept_and_named(monkeypatch):
+    monkeypatch.setattr(process, "_is_ours", False)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.raises(UnreadableInputError, match=r"PIL\.Image\.MAX_IMAGE_PIXELS \(100\)"):
+        read(picture_bytes(COLOURS))
+    assert Image.MAX_IMAGE_PIXELS == 100
+    monkeypatch.setattr(process, "_is_ours", True)
+    np.testing.assert_array_equal(read(picture_bytes(COLOURS)), COLOURS)
+
+
+def test_importing_the_readers_leaves_the_size_limit_alone():
+    program = (
+        "from PIL import Image; Image.MAX_IMAGE_PIXELS = 7; import trustfuse.data.digests, "
+        "trustfuse.data.media.images, trustfuse.data.media.videos; print(Image.MAX_IMAGE_PIXELS)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "7\n"
 
 
 def test_colours_read_the_same_in_any_number_type_and_from_a_row_of_an_array_file(tmp_path):

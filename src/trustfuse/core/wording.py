@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 
+from trustfuse.core.errors import without_secrets
+
 _SHOWN = 5
 _MOST_CHARACTERS = 200
 
 
 def shortened(item: object) -> str:
     """A cell can hold a whole file, so a message shows only the two ends of a long one."""
-    text = str(item)
+    text = without_secrets(str(item))  # Once shortened, a URL may not be told apart.
     return text if len(text) <= _MOST_CHARACTERS else f"{text[:90]}…{text[-90:]}"
 
 

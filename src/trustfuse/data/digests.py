@@ -20,17 +20,24 @@ from trustfuse.core.parallel import can_fork, forked_map, threaded_map
 from trustfuse.core.rows import DIGEST
 from trustfuse.core.samples import Input, Source
 from trustfuse.core.wording import shortened
-from trustfuse.data.sources import filesystem, is_url, open_location, open_source, with_retries
+from trustfuse.data.media.revisions import (
+    HEAD_BYTES,
+    array_decodes_differently,
+    file_decodes_differently,
+)
+from trustfuse.data.sources import filesystem, is_url, open_source, with_retries
 
 # A file this fresh could change again within one tick of a coarse filesystem clock.
-_SETTLE_SECONDS = 2.0
+_RECENT_SECONDS = 2.0
 _VERSION_FIELDS = {"etag", "lastmodified", "last-modified", "last_modified", "mtime", "generation"}
 _READERS = 16
-_FILES_IN_SHARE, _FILES_WORTH_FORKING = 256, 4096
+_REVISED = "+2"
+"""Follows the digest of a source that version 0.1.0 decoded differently."""
+_FILES_PER_CHUNK, _FILES_WORTH_FORKING = 256, 4096
 _FILES_WORTH_A_LISTING = 200
-_FILES_A_QUERY, _SHARES_A_COMMIT = 900, 32
+_FILES_PER_QUERY, _CHUNKS_PER_COMMIT = 900, 32
 
-Found = dict[str, str | UnreadableInputError]
+FileDigests = dict[str, str | UnreadableInputError]
 """Each file's digest, or why it has none."""
 
 
@@ -43,10 +50,10 @@ class Digests:
 
 
 class Digester:
-    """Remembers files' digests in the SQLite file `memory`, if one is given."""
+    """Remembers files' digests in the SQLite file `database`, if one is given."""
 
-    def __init__(self, memory: Path | None = None) -> None:
-        self._memory = memory
+    def __init__(self, database: Path | None = None) -> None:
+        self._database = database
 
     def inputs(self, inputs: Sequence[Input]) -> Digests:
         files = self.files({s.location for parts in inputs for s in parts if s.location})
@@ -58,17 +65,17 @@ class Digester:
                 unreadable[position] = str(error)
                 continue
             if digests:
-                values[position] = digests[0] if len(parts) == 1 else digest_json(digests)
+                values[position] = _input_digest(digests)
         return Digests(np.array(values, dtype=DIGEST), unreadable)
 
-    def files(self, locations: Collection[str]) -> Found:
-        found: Found = {}
+    def files(self, locations: Collection[str]) -> FileDigests:
+        found: FileDigests = {}
         stale: dict[str, str | None] = {}
         if not locations:
             return found
         _refresh_listings([location for location in locations if is_url(location)])
-        with self._connected() as memory:
-            for location, (remembered, digest) in _recalled(memory, sorted(locations)):
+        with self._connected() as database:
+            for location, (remembered, digest) in _look_up(database, sorted(locations)):
                 try:
                     version = _version(location)
                 except UnreadableInputError as error:
@@ -78,44 +85,44 @@ class Digester:
                     found[location] = digest
                 else:
                     stale[location] = version
-            with closing(_read_all(list(stale))) as shares:
-                while unsaved := list(islice(shares, _SHARES_A_COMMIT)):
+            with closing(_read_all(list(stale))) as chunks:
+                while unsaved := list(islice(chunks, _CHUNKS_PER_COMMIT)):
                     rows = []
-                    for share in unsaved:
-                        found.update(share)
+                    for chunk in unsaved:
+                        found.update(chunk)
                         rows += [
                             (os.fsencode(location), version, digest)
-                            for location, digest in share.items()
+                            for location, digest in chunk.items()
                             if (version := stale[location]) and isinstance(digest, str)
                         ]
-                    with memory:
-                        memory.executemany("REPLACE INTO files VALUES (?, ?, ?)", rows)
+                    with database:
+                        database.executemany("REPLACE INTO digests VALUES (?, ?, ?)", rows)
         return found
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
-        if self._memory:
-            self._memory.parent.mkdir(parents=True, exist_ok=True)
+        if self._database:
+            self._database.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with closing(sqlite3.connect(self._memory or ":memory:", timeout=600)) as memory:
-                memory.execute(
-                    "CREATE TABLE IF NOT EXISTS files "
+            with closing(sqlite3.connect(self._database or ":memory:", timeout=600)) as database:
+                database.execute(
+                    "CREATE TABLE IF NOT EXISTS digests "
                     "(location BLOB PRIMARY KEY, version TEXT, digest TEXT) WITHOUT ROWID"
                 )
-                yield memory
+                yield database
         except sqlite3.DatabaseError as error:
             raise UserError(
-                f"{self._memory}: {error}. Free some disk space, or delete that file, which only "
+                f"{self._database}: {error}. Free some disk space, or delete that file, which only "
                 "saves time; then run this again."
             ) from None
 
 
-def _recalled(memory: sqlite3.Connection, locations: list[str]) -> Iterator[tuple[str, list[str]]]:
+def _look_up(database: sqlite3.Connection, locations: list[str]) -> Iterator[tuple[str, list[str]]]:
     """Each location, with the version and the digest that it had, or blanks."""
-    for start in range(0, len(locations), _FILES_A_QUERY):
-        keys = list(map(os.fsencode, asked := locations[start : start + _FILES_A_QUERY]))
-        query = f"SELECT * FROM files WHERE location IN ({','.join('?' * len(keys))})"
-        known = {key: rest for key, *rest in memory.execute(query, keys)}
+    for start in range(0, len(locations), _FILES_PER_QUERY):
+        keys = list(map(os.fsencode, asked := locations[start : start + _FILES_PER_QUERY]))
+        query = f"SELECT * FROM digests WHERE location IN ({','.join('?' * len(keys))})"
+        known = {key: rest for key, *rest in database.execute(query, keys)}
         yield from zip(asked, (known.get(key, ["", ""]) for key in keys), strict=True)
 
 
@@ -135,7 +142,7 @@ def _version(location: str) -> str | None:
         status = with_retries(location, lambda: os.stat(location))  # noqa: PTH116 (hot path)
         if not stat.S_ISREG(status.st_mode):
             raise UnreadableInputError("not a file")
-        if abs(time.time() - status.st_mtime) < _SETTLE_SECONDS:
+        if abs(time.time() - status.st_mtime) < _RECENT_SECONDS:
             return None
         return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
     fs, path = filesystem(location)
@@ -144,39 +151,34 @@ def _version(location: str) -> str | None:
     return json.dumps([info["size"], fields]) if fields else None
 
 
-def _read_all(locations: list[str]) -> Generator[Found, None, None]:
+def _read_all(locations: list[str]) -> Generator[FileDigests, None, None]:
     """On small files, threads spend longer taking turns at the interpreter than hashing."""
-    size = min(max(len(locations) // (4 * _READERS), 1), _FILES_IN_SHARE)
-    shares = [locations[start : start + size] for start in range(0, len(locations), size)]
+    size = min(max(len(locations) // (4 * _READERS), 1), _FILES_PER_CHUNK)
+    chunks = [locations[start : start + size] for start in range(0, len(locations), size)]
     if len(locations) >= _FILES_WORTH_FORKING and can_fork() and not any(map(is_url, locations)):
-        return forked_map(_read_share, shares, _READERS // 2)
-    return threaded_map(_read_share, shares, _READERS)
+        return forked_map(_read_chunk, chunks, _READERS // 2)
+    return threaded_map(_read_chunk, chunks, _READERS)
 
 
-def _read_share(locations: list[str]) -> Found:
-    found: Found = {}
+def _read_chunk(locations: list[str]) -> FileDigests:
+    found: FileDigests = {}
     for location in locations:
         try:
-            found[location] = _read_digest(location)
+            found[location] = _read_digest(Source(location))
         except UnreadableInputError as error:
             found[location] = error
     return found
 
 
-def _read_digest(location: str) -> str:
-    """After a fault a remote file resumes. A local one starts again, which has less overhead."""
-
-    def whole() -> str:
-        with open_location(location) as stream:
-            return digest_stream(stream)
-
-    if not is_url(location):
-        return with_retries(location, whole)
-    with open_source(Source(location)) as stream:
-        return digest_stream(stream)
+def _read_digest(source: Source) -> str:
+    with open_source(source) as stream:
+        head = stream.read(HEAD_BYTES)
+        stream.seek(0)  # Within the buffer, so nothing is read twice.
+        digest = digest_stream(stream)
+    return digest + _REVISED if file_decodes_differently(source, head) else digest
 
 
-def _source_digest(source: Source, files: Found) -> str:
+def _source_digest(source: Source, files: FileDigests) -> str:
     value = source.value
     if source.location:
         digest = files[source.location]
@@ -185,9 +187,23 @@ def _source_digest(source: Source, files: Found) -> str:
     elif isinstance(value, str):
         digest = digest_bytes(value.encode(errors="surrogatepass"))
     elif isinstance(value, bytes):
-        digest = digest_bytes(value)
+        digest = _read_digest(source)
     elif isinstance(value, np.ndarray):
         digest = digest_bytes(f"{value.dtype.str}{value.shape}".encode() + value.tobytes())
+        digest += _REVISED if array_decodes_differently(value) else ""
     else:
         digest = digest_json(value)
-    return digest_json([digest, dict(source.selector)]) if source.selector else digest
+    if not source.selector:
+        return digest
+    plain = digest.removesuffix(_REVISED)
+    return digest_json([plain, dict(source.selector)]) + digest[len(plain) :]
+
+
+def _input_digest(parts: list[str]) -> str:
+    """A revised input gets another cache key. Splits go by the digest's first half, which stays."""
+    plain = [part.removesuffix(_REVISED) for part in parts]
+    digest = plain[0] if len(plain) == 1 else digest_json(plain)
+    if plain == parts:
+        return digest
+    half = len(digest) // 2
+    return digest[:half] + digest_json(parts)[half:]

@@ -126,6 +126,8 @@ def _unreadable(
             paths = [s.location for row in rows for s in row.inputs[name] if s.location]
             if not paths:
                 raise UserError(f"'{name}' is empty in every row. Fill it, or stop using it.")
+            if not (reason := next(iter(found.unreadable.values()))).endswith(" file"):
+                raise UserError(f"No file of '{name}' may be read, such as {reason}. Check access.")
             raise no_file_found(name, paths, dataset.root_option(name))
         if name in dataset.require:
             wanted &= found.values != ABSENT

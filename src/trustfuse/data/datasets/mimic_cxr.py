@@ -20,7 +20,11 @@ FINDINGS = (
     *("Fracture", "Lung Lesion", "Lung Opacity", "No Finding", "Pleural Effusion"),
     *("Pleural Other", "Pneumonia", "Pneumothorax", "Support Devices"),
 )
-_SECTIONS = {"indication": "INDICATION|HISTORY|REASON FOR", "findings": "FINDINGS"}
+_SECTIONS = {
+    "indication": "INDICATION|HISTORY|REASON FOR|CLINICAL INFORMATION",
+    "findings": "FINDINGS",
+}
+_BLANK_LINE = re.compile(r"\n\s*\n")
 _HEADING = re.compile(r"^[ \t]*([A-Z][A-Z /(),-]+):", re.MULTILINE)
 
 
@@ -80,10 +84,14 @@ class MimicCxr(Layout):
         if not report or not isinstance(text := report[0].value, str):
             return report
         if self.report != "full":
-            _, *parts = _HEADING.split(text)
+            _, *parts = _HEADING.split("\n".join(text.splitlines()))
             sections = zip(parts[::2], parts[1::2], strict=True)
             wanted = _SECTIONS[self.report]
-            text = " ".join(body for heading, body in sections if re.search(wanted, heading))
+            bodies = [body for heading, body in sections if re.search(wanted, heading)]
+            if self.report == "indication":
+                # Findings often follow with no heading of their own, and would leak the labels.
+                bodies = [_BLANK_LINE.split(body.strip())[0] for body in bodies]
+            text = " ".join(bodies)
         return text_input(" ".join(text.split()))
 
 

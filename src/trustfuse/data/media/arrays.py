@@ -68,6 +68,34 @@ def read_array(source: Source, most: int) -> np.ndarray:
         return _select(whole, row, most)
 
 
+def array_headers(stream: IO[bytes]) -> list[tuple[tuple[int, ...], str]]:
+    """The shape of each array in a file, and the name of its number type."""
+    form = array_format(stream)
+    if form == "npy":
+        shape, _, dtype = _npy_header(stream)
+        return [(shape, dtype.name)]
+    if form == "npz":
+        with zipfile.ZipFile(stream) as archive:
+            members = (archive.open(name) for name in archive.namelist() if name.endswith(".npy"))
+            return [header for member in members for header in array_headers(member)]
+    if form == "mat":
+        from scipy import io
+
+        return [(shape, type_name) for _, shape, type_name in io.whosmat(stream)]
+    import h5py
+
+    with h5py.File(stream) as file:
+        return [(file[name].shape, file[name].dtype.name) for name in _hdf5_names(file)]
+
+
+def _hdf5_names(file: Any) -> list[str]:
+    import h5py
+
+    paths: list[str] = []
+    file.visit(paths.append)
+    return [path for path in paths if isinstance(file[path], h5py.Dataset)]
+
+
 def _check(shape: tuple[int, ...], dtype: np.dtype, row: int | None, most: int | None) -> None:
     if dtype.kind not in "biuf":
         raise UnreadableInputError(f"it holds {dtype.name} values, not plain numbers")
@@ -96,15 +124,19 @@ def _choose(name: str | None, names: Collection[str]) -> str:
     return name
 
 
-def _from_npy(stream: IO[bytes], row: int | None, most: int | None) -> np.ndarray:
+def _npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     npy = np.lib.format
     first_version = npy.read_magic(stream) == (1, 0)
     read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
-    shape, by_column, dtype = read_header(stream)
+    return read_header(stream)
+
+
+def _from_npy(stream: IO[bytes], row: int | None, most: int | None) -> np.ndarray:
+    shape, by_column, dtype = _npy_header(stream)
     _check(shape, dtype, row, most)
     if row is None:
         stream.seek(0)
-        return npy.read_array(stream, allow_pickle=False)
+        return np.lib.format.read_array(stream, allow_pickle=False)
     start, count, size = stream.tell(), math.prod(shape[1:]), dtype.itemsize
     if by_column:
         runs = [(start + (row + shape[0] * n) * size, size) for n in range(count)]
@@ -125,9 +157,7 @@ def _from_hdf5(
 
     with h5py.File(stream) as file:
         if name is None or name not in file:
-            paths: list[str] = []
-            file.visit(paths.append)
-            name = _choose(name, [path for path in paths if isinstance(file[path], h5py.Dataset)])
+            name = _choose(name, _hdf5_names(file))
         dataset = file[name]
         _check(dataset.shape[::-1] if reverse else dataset.shape, dataset.dtype, row, most)
         index = ... if row is None else (..., row) if reverse else row

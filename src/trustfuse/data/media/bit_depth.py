@@ -25,7 +25,25 @@ def to_bytes(values: np.ndarray, value_range: ValueRange) -> np.ndarray:
 
 
 def _own_range(values: np.ndarray) -> tuple[float, float]:
-    # Depth cameras mark "no reading" with the top 16-bit value, which would darken all the rest.
+    return (0, _SATURATED) if has_true_white(values) else _unsaturated_range(values)
+
+
+def has_true_white(values: np.ndarray) -> bool:
+    """Whether 65,535 occurs and means white. To a depth camera it means "no reading".
+
+    A depth map is grey, is mostly readings, and holds both near and far ones.
+    """
+    if values.dtype.str[1:] != "u2" or values.max() < _SATURATED:
+        return False
+    rest = values != _SATURATED
+    if values.ndim == 3 or 2 * np.count_nonzero(rest) <= values.size:
+        return True
+    readings = values[rest & (values > 0)]
+    return not readings.size or readings.min() > readings.max() / 2
+
+
+def _unsaturated_range(values: np.ndarray) -> tuple[float, float]:
+    """The range without 65,535, which would darken all the readings of a depth map."""
     measured = np.isfinite(values) & (values != _SATURATED)
     low = float(values.min(initial=0, where=measured))
     high = float(values.max(initial=0, where=measured))

@@ -20,6 +20,14 @@ MAX_UNPACKED_BYTES = 4 << 30
 """Of one array in a compressed file, which must be unpacked whole to reach any of its rows."""
 
 
+def check_size(width: int, height: int) -> None:
+    size = f"{width:,} x {height:,} pixels"
+    if width * height > MAX_PIXELS:
+        raise UnreadableInputError(f"{size} is over the limit of {MAX_PIXELS:,} in all")
+    if not 0 < max(width, height) <= MAX_ASPECT * min(width, height):
+        raise UnreadableInputError(f"{size} is thinner than the limit of {MAX_ASPECT} to 1")
+
+
 @contextmanager
 def decoding(what: str) -> Iterator[None]:
     """Report a decoder's failure as one unreadable input. Faults of the run itself pass through."""

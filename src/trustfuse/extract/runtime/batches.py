@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trustfuse.core.errors import UnreadableInputError
+from trustfuse.core.errors import UnreadableInputError, without_secrets
 from trustfuse.core.rows import DIGEST
 from trustfuse.core.samples import Input
 from trustfuse.extract.damage import SeededCorruption
@@ -117,7 +117,8 @@ def decode(network: Network, batch: SourceBatch) -> Decoded:
             view = network.view(source)
             views += [d.apply(view, item.digest, part) if d else view for d in item.variants]
         except UnreadableInputError as error:
-            unreadable[position] = f"{source.location}: {error}" if source.location else str(error)
+            reason = f"{source.location}: {error}" if source.location else str(error)
+            unreadable[position] = without_secrets(reason)
     return Decoded(network.arrange(views) if views else (), unreadable)
 
 
