@@ -21,7 +21,7 @@ def on_numbers(cells: Cells, change: Callable[[float], float]) -> Cells:
     return tuple(cell if cell is None or isinstance(cell, str) else change(cell) for cell in cells)
 
 
-def stretch(length: int, share: float, rng: np.random.Generator) -> slice:
+def random_span(length: int, share: float, rng: np.random.Generator) -> slice:
     """An unbroken `share` of `length` positions, placed at random."""
     size = round(length * share)
     start = int(rng.integers(length - size + 1))

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from trustfuse.data.corruption import Corruption
-from trustfuse.data.corruptions._signals import stretch
+from trustfuse.data.corruptions._signals import random_span
 from trustfuse.data.views import Pixels
 
 
@@ -14,6 +14,6 @@ class Occlude(Corruption):
 
     def apply(self, view: Pixels, severity: float, rng: np.random.Generator) -> Pixels:
         values = view.values.copy()
-        rows, columns = (stretch(side, severity**0.5, rng) for side in values.shape[-3:-1])
+        rows, columns = (random_span(side, severity**0.5, rng) for side in values.shape[-3:-1])
         values[..., rows, columns, :] = 0.5
         return replace(view, values=values)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from trustfuse.data.corruption import Corruption
-from trustfuse.data.corruptions._signals import stretch
+from trustfuse.data.corruptions._signals import random_span
 from trustfuse.data.views import Sound
 
 
@@ -14,5 +14,5 @@ class Silence(Corruption):
 
     def apply(self, view: Sound, severity: float, rng: np.random.Generator) -> Sound:
         samples = view.samples.copy()
-        samples[stretch(len(samples), severity, rng)] = 0
+        samples[random_span(len(samples), severity, rng)] = 0
         return replace(view, samples=samples)

@@ -1,7 +1,7 @@
 import numpy as np
 
 from trustfuse.data.corruption import Corruption
-from trustfuse.data.corruptions._signals import stretch
+from trustfuse.data.corruptions._signals import random_span
 
 
 class Stuck(Corruption):
@@ -11,6 +11,6 @@ class Stuck(Corruption):
 
     def apply(self, view: np.ndarray, severity: float, rng: np.random.Generator) -> np.ndarray:
         values = view.copy()
-        held = values[stretch(len(values), severity, rng)]
+        held = values[random_span(len(values), severity, rng)]
         held[:] = held[:1]
         return values
