@@ -30,8 +30,8 @@ def concat():
     return train(training_data(400, held_out=600, **TASK))
 
 
-def reasons(model, verdicts, rows):
-    return {"; ".join(wording.reasons(model.decisions, verdicts, r)) for r in np.flatnonzero(rows)}
+def reasons(model, decisions, rows):
+    return {"; ".join(wording.reasons(model.decisions, decisions, r)) for r in np.flatnonzero(rows)}
 
 
 def drift(model, rows):
@@ -42,14 +42,16 @@ def drift(model, rows):
 def test_each_pattern_keeps_its_promises_on_new_rows(absent):
     test = blobs(3000, **TASK)
     test = without(test, absent) if absent else test
-    verdicts = concat().decide(test.latents)
-    wrong = predictions.wrong(verdicts.prediction.probs, test.targets)
-    assert predictions.covered(verdicts.label_sets, test.targets).mean() > 0.88
-    assert verdicts.label_sets.sum(axis=1).mean() < 2
-    assert verdicts.accepted.mean() > 0.1 and wrong[verdicts.accepted].mean() < 0.11 < wrong.mean()
-    assert 0.01 < verdicts.flagged.mean() <= 0.05
+    decisions = concat().decide(test.latents)
+    wrong = predictions.wrong(decisions.prediction.probs, test.targets)
+    assert predictions.covered(decisions.label_sets, test.targets).mean() > 0.88
+    assert decisions.label_sets.sum(axis=1).mean() < 2
+    assert (
+        decisions.accepted.mean() > 0.1 and wrong[decisions.accepted].mean() < 0.11 < wrong.mean()
+    )
+    assert 0.01 < decisions.flagged.mean() <= 0.05
     if absent:
-        assert reasons(concat(), verdicts, verdicts.accepted) == {f"{absent} is missing"}
+        assert reasons(concat(), decisions, decisions.accepted) == {f"{absent} is missing"}
 
 
 @pytest.mark.parametrize("damage", ["noise", "blank"])
@@ -57,16 +59,16 @@ def test_damaged_rows_go_to_review_and_their_sets_still_cover(damage):
     test = blobs(1000, **TASK)
     test = noisy(test, "image", 12) if damage == "noise" else test
     test = with_values(test, "image", np.zeros((1000, 24))) if damage == "blank" else test
-    verdicts = concat().decide(test.latents)
-    assert not verdicts.accepted.any()
-    assert reasons(concat(), verdicts, ~verdicts.damaged[:, 1]) == {"image looks damaged"}
-    assert predictions.covered(verdicts.label_sets, test.targets).mean() > 0.88
+    decisions = concat().decide(test.latents)
+    assert not decisions.accepted.any()
+    assert reasons(concat(), decisions, ~decisions.damaged[:, 1]) == {"image looks damaged"}
+    assert predictions.covered(decisions.label_sets, test.targets).mean() > 0.88
 
 
 def test_entropy_alone_never_calls_a_row_mismatched():
-    verdicts = concat().decide(synthetic.shuffled(blobs(500, **TASK), "text").latents)
-    assert not verdicts.mismatched.any()
-    doubts = reasons(concat(), verdicts, ~verdicts.accepted & ~verdicts.flagged)
+    decisions = concat().decide(synthetic.shuffled(blobs(500, **TASK), "text").latents)
+    assert not decisions.mismatched.any()
+    doubts = reasons(concat(), decisions, ~decisions.accepted & ~decisions.flagged)
     assert doubts and all(reason.startswith("between classes class") for reason in doubts)
 
 
@@ -74,12 +76,12 @@ def test_the_odd_one_of_three_is_named_and_neither_of_two():
     task = {"widths": (12, 12, 12), "noise": 0.5, "classes": 6}
     model = train(training_data(300, held_out=200, **task), "trust")
     test = synthetic.shuffled(blobs(200, **task), "text")
-    verdicts = model.decide(test.latents)
+    decisions = model.decide(test.latents)
     assert (
-        verdicts.mismatched_inputs[:, 1].mean() > 0.6
-        and verdicts.mismatched_inputs[:, 0].mean() < 0.1
+        decisions.mismatched_inputs[:, 1].mean() > 0.6
+        and decisions.mismatched_inputs[:, 0].mean() < 0.1
     )
-    assert "text does not match the other inputs" in reasons(model, verdicts, verdicts.mismatched)
+    assert "text does not match the other inputs" in reasons(model, decisions, decisions.mismatched)
     pair = model.decide(without(test, "audio").latents)
     assert reasons(model, pair, pair.mismatched) == {
         "image and text do not match; audio is missing"
@@ -92,16 +94,16 @@ def test_calibration_rows_change_only_the_label_sets_and_the_threshold():
     model, test = train(replace(data, calibration=flipped)), blobs(200, **TASK).latents
     np.testing.assert_array_equal(model.predict(test).probs, concat().predict(test).probs)
     assert model.decisions.rules[BOTH].limits == concat().decisions.rules[BOTH].limits
-    verdicts = model.decide(test)
-    assert reasons(model, verdicts, ~verdicts.flagged) == {"cannot promise at most 10% error"}
+    decisions = model.decide(test)
+    assert reasons(model, decisions, ~decisions.flagged) == {"cannot promise at most 10% error"}
 
 
 def test_many_rows_of_a_few_groups_promise_nothing_and_say_how_many_are_needed():
     data = training_data(200, noise=0.1)
     few = replace(data.calibration, groups=np.arange(100) % 8)
     model = train(replace(data, calibration=few))
-    verdicts = model.decide(blobs(50, noise=0.1).latents)
-    assert not verdicts.accepted.any() and verdicts.label_sets.all()
+    decisions = model.decide(blobs(50, noise=0.1).latents)
+    assert not decisions.accepted.any() and decisions.label_sets.all()
     assert "at least 22 calibration rows" in wording.promise(model.decisions, BOTH)
     assert train(data).decide(blobs(50, noise=0.1).latents).accepted.mean() > 0.8
 
@@ -122,9 +124,9 @@ def test_many_modalities_calibrate_few_patterns_and_those_that_occur():
 
 
 def test_a_row_with_no_input_goes_to_review_with_every_class():
-    verdicts = concat().decide(without(without(blobs(3, **TASK), "image"), "text").latents)
-    assert verdicts.label_sets.all() and not verdicts.accepted.any()
-    assert next(wording.reasons(concat().decisions, verdicts, 0)) == "no usable input"
+    decisions = concat().decide(without(without(blobs(3, **TASK), "image"), "text").latents)
+    assert decisions.label_sets.all() and not decisions.accepted.any()
+    assert next(wording.reasons(concat().decisions, decisions, 0)) == "no usable input"
 
 
 def test_the_decisions_survive_saving(tmp_path):

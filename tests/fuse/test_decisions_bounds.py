@@ -6,8 +6,12 @@ from scipy.stats import binom
 
 from trustfuse.core import predictions
 from trustfuse.fuse.decisions import flags, label_sets
-from trustfuse.fuse.decisions.acceptance import Graded, accept_threshold, rows_to_accept
-from trustfuse.fuse.decisions.rules import Rule, Scored
+from trustfuse.fuse.decisions.acceptance import (
+    ConfidenceAndErrors,
+    accept_threshold,
+    rows_to_accept,
+)
+from trustfuse.fuse.decisions.rules import Rule, ScoredRows
 from trustfuse.fuse.decisions.settings import DecisionSettings
 
 ASKED = DecisionSettings()
@@ -26,20 +30,20 @@ def population(rng, classes=5, multilabel=False, sharpness=5.0, prior=0.0):
         probs = np.exp(2 * logits) / np.exp(2 * logits).sum(axis=1, keepdims=True)
         targets = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     damage = rng.normal(size=POPULATION) + predictions.wrong(probs, targets)
-    return Scored(probs, targets, {"damage:image": damage, "mismatch": rng.random(POPULATION)})
+    return ScoredRows(probs, targets, {"damage:image": damage, "mismatch": rng.random(POPULATION)})
 
 
 def drawn(rng, rows, count=ROWS):
     picked = rng.integers(len(rows.probs), size=count)
     scores = {name: score[picked] for name, score in rows.scores.items()}
-    return Scored(rows.probs[picked], rows.targets[picked], scores)
+    return ScoredRows(rows.probs[picked], rows.targets[picked], scores)
 
 
 @pytest.mark.parametrize("task", [{"sharpness": 5.0}, {"multilabel": True, "sharpness": 16.0}])
 def test_both_bounds_hold_over_resplits_and_most_rows_are_accepted(task):
     rng = np.random.default_rng(0)
     rows = population(rng, **task)
-    confidence, wrong = rows.graded()
+    confidence, wrong = rows.confidence_and_errors()
     of_truth = np.where(predictions.true_mask(rows.targets, 5), rows.probs, 1).min(axis=1)
     assert wrong.mean() > 0.12
     errors, shares, coverages = [], [], []
@@ -63,7 +67,7 @@ def test_the_bound_holds_where_every_threshold_is_just_too_loose():
     rng = np.random.default_rng(1)
 
     def rows():
-        return Graded(rng.random(ROWS), rng.random(ROWS) < 0.101)
+        return ConfidenceAndErrors(rng.random(ROWS), rng.random(ROWS) < 0.101)
 
     failures = sum(accept_threshold(rows(), rows(), ASKED) is not None for _ in range(DRAWS))
     assert 0 < failures <= MOST_FAILURES
@@ -71,7 +75,7 @@ def test_the_bound_holds_where_every_threshold_is_just_too_loose():
 
 def test_twenty_two_flawless_rows_prove_the_default_limit_and_twenty_one_do_not():
     def flawless(count):
-        return Graded(np.linspace(0.5, 1, count), np.zeros(count, bool))
+        return ConfidenceAndErrors(np.linspace(0.5, 1, count), np.zeros(count, bool))
 
     assert rows_to_accept(ASKED) == 22
     assert accept_threshold(flawless(22), flawless(22), ASKED) == 0
@@ -127,7 +131,7 @@ def test_caution_keeps_shuffled_rows_out_only_where_they_would_break_the_limit()
         probs = np.tile([0.9, 0.1], (2000, 1))
         suspect = rng.random(2000) < error
         scores = {"mismatch": rng.normal(size=2000) + suspicion * suspect}
-        return Scored(probs, suspect.astype(int), scores)
+        return ScoredRows(probs, suspect.astype(int), scores)
 
     def rule(shuffled):
         return Rule.fit((True, True), False, rows(0.02, 0), rows(0.02, 0), ASKED, shuffled)

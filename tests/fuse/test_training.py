@@ -14,6 +14,7 @@ from trustfuse.core.rows import UNKNOWN
 from trustfuse.fuse.batch import Shape
 from trustfuse.fuse.heads.baselines.concat import Concat
 from trustfuse.fuse.metrics import accuracy, nll
+from trustfuse.fuse.migration import name_from_format_1
 from trustfuse.fuse.saved import MANIFEST, WEIGHTS, load_models, read_manifest, save_models
 from trustfuse.fuse.scaling import LENGTH, Scaler
 from trustfuse.fuse.training import search
@@ -146,7 +147,7 @@ def test_a_trial_that_wins_by_less_than_noise_does_not_displace_the_first(monkey
     monkeypatch.setattr(Concat, "search", {"learning_rate": (0.03, 0.04)})
     (model,) = train_method("concat", QUICK, training_data(), TrainSettings(seeds=(0,)))
     first, second = (Validation(*trial["validation"].values()) for trial in model.record["search"])
-    assert second.merit > first.merit
+    assert second.score > first.score
     assert model.record["options"]["learning_rate"] == 0.03
 
 
@@ -203,11 +204,21 @@ def test_a_damaged_file_is_refused(folder, file, damage):
         load_models(folder)
 
 
-def test_another_format_is_refused(folder, monkeypatch):
-    assert json.loads((folder / MANIFEST).read_bytes())["format"] == 1
-    monkeypatch.setattr("trustfuse.fuse.saved.FORMAT", 2)
-    with pytest.raises(UserError, match="has format 1"):
+def test_a_later_format_is_refused(folder, monkeypatch):
+    assert json.loads((folder / MANIFEST).read_bytes())["format"] == 2
+    monkeypatch.setattr("trustfuse.fuse.saved.FORMAT", 1)
+    with pytest.raises(UserError, match="has format 2"):
         load_models(folder)
+
+
+def test_format_1_names_change_in_a_built_in_head_and_not_in_a_users_own():
+    heads = ["trust", "mine.Mine"]
+    assert name_from_format_1("0.head.network.joint.bias", heads) == "0.head.mlp_experts.joint.bias"
+    assert name_from_format_1("1.head.network.joint.bias", heads) == "1.head.network.joint.bias"
+    assert name_from_format_1("1.head.atypicality", heads) == "1.head.atypicality"
+    assert (
+        name_from_format_1("1.atypicality.shells.0.axes", heads) == "1.ood_scorer.distances.0.axes"
+    )
 
 
 def test_rare_labels_are_predicted_at_their_rate_after_an_early_stop():

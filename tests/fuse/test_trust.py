@@ -14,8 +14,13 @@ from trustfuse.core.rows import Task
 from trustfuse.data.corruption import CORRUPTIONS
 from trustfuse.evaluate.metrics import Outcomes, separation
 from trustfuse.fuse.heads.trust import folds as trust_rows
-from trustfuse.fuse.heads.trust.features import WhiteNoiseDetector, squared_distances
-from trustfuse.fuse.heads.trust.kernel_ridge import USUAL, KernelRidge, PredictiveVariance
+from trustfuse.fuse.heads.trust.damage import WhiteNoiseDetector
+from trustfuse.fuse.heads.trust.kernel_ridge import (
+    Kernel,
+    KernelRidge,
+    PredictiveVariance,
+    squared_distances,
+)
 from trustfuse.fuse.metrics import accuracy
 from trustfuse.fuse.saved import load_models, save_models
 from trustfuse.fuse.training.settings import TrainSettings
@@ -59,11 +64,11 @@ def test_leaving_a_fold_out_equals_fitting_without_it():
     generator = torch.Generator().manual_seed(0)
     points, targets = torch.randn(2, 40, 3, generator=generator, dtype=torch.float64)
     distances, folds = squared_distances(points, points), torch.arange(40) % 4
-    kept = folds != 2
+    kept, kernel = folds != 2, Kernel(gamma=0.5, ridge=0.3)
     less = distances[kept][:, kept]
     torch.testing.assert_close(
-        KernelRidge().fit(distances, targets, folds, USUAL)(distances, without=2),
-        KernelRidge().fit(less, targets[kept], folds[kept], USUAL)(distances[:, kept]),
+        KernelRidge().fit(distances, targets, folds, kernel)(distances, without=2),
+        KernelRidge().fit(less, targets[kept], folds[kept], kernel)(distances[:, kept]),
     )
     whole, part = PredictiveVariance(), PredictiveVariance()
     whole.fit_rows(distances, folds)
@@ -104,14 +109,14 @@ def test_near_copies_within_a_group_do_not_make_it_overconfident():
     assert Outcomes(model.predict(rows.latents).probs, rows.targets).reliability.ece < 0.1
 
 
-def test_a_stranger_among_four_modalities_is_named_and_outvoted():
+def test_a_mismatched_input_among_four_modalities_is_named_and_outvoted():
     task = {"classes": 6, "widths": (12, 10, 8, 10), "noise": 0.5}
     model, rows = train(training_data(300, **task)), blobs(300, **task)
     mixed = shuffled(rows, "audio")
-    said = model.predict(mixed.latents)
-    odd = np.stack([said.details[f"odd:{name}"] for name in rows.latents.values])
+    prediction = model.predict(mixed.latents)
+    odd = np.stack([prediction.details[f"odd:{name}"] for name in rows.latents.values])
     assert (odd.argmax(axis=0) == 2).mean() > 0.85
-    assert separation(model.predict(rows.latents).mismatch, said.mismatch) > 0.93
+    assert separation(model.predict(rows.latents).mismatch, prediction.mismatch) > 0.93
     assert score(model, mixed) > 0.97
 
 
@@ -167,8 +172,8 @@ def test_white_noise_on_an_embedding_is_told_from_blank_and_scrambled_rows():
     torch.manual_seed(0)
     rows = torch.randn(900, 400) * torch.logspace(0, -2, 400)
     rows *= 8 / rows.norm(dim=1).mean()
-    static, zero, new = WhiteNoiseDetector(400), torch.randn(400), rows[800:]
-    static.fit(rows[:800])
-    assert static(new + 0.8 * torch.randn_like(new), zero).mean() > 0.9
+    detector, zero, new = WhiteNoiseDetector(400), torch.randn(400), rows[800:]
+    detector.fit(rows[:800])
+    assert detector(new + 0.8 * torch.randn_like(new), zero).mean() > 0.9
     for other in (new, zero.expand_as(new), 2 * zero - new, (new - zero).flip(1) + zero):
-        assert static(other, zero).mean() < 0.05
+        assert detector(other, zero).mean() < 0.05

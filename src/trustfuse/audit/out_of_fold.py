@@ -1,20 +1,21 @@
-"""What `trust` says of each row when it has not been trained on the row's group."""
+"""Each row's predictions from a `trust` head that was not trained on the row's group."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from trustfuse.core import predictions
 from trustfuse.core.conditions import Condition
 from trustfuse.core.errors import UserError
 from trustfuse.core.latents import DamagedCopies, Examples, TrainingData
+from trustfuse.core.predictions import Prediction, labelled
 from trustfuse.core.rows import UNKNOWN
+from trustfuse.fuse.decisions.flags import DAMAGE, INPUT_MISMATCH
 from trustfuse.fuse.training.settings import TrainSettings
 from trustfuse.fuse.training.train import train_method
 
 _VALIDATION_EVERY = 10
-_FEWEST_GROUPS = 20
+_MIN_GROUPS = 20
 
 
 class TooFewGroupsError(UserError):
@@ -25,18 +26,18 @@ class TooFewGroupsError(UserError):
 class OutOfFoldPredictions:
     probs: np.ndarray
     """(rows, classes)."""
-    given: np.ndarray
+    label: np.ndarray
     """(rows,) the class of the row's label; of several, the one that is most in doubt."""
-    alone: np.ndarray
+    modality_probs: np.ndarray
     """(rows, modalities) each modality's own probability for that class."""
     mismatch: np.ndarray
     """(rows,) a log likelihood ratio."""
-    odd: np.ndarray
-    """(rows, modalities); zeros with fewer than three."""
+    input_mismatch: np.ndarray
+    """(rows, modalities) the same for each input; zeros with fewer than three."""
     damage: np.ndarray
-    """(rows, modalities) in deviations."""
+    """(rows, modalities) z-scores."""
     trust: np.ndarray
-    """(rows, modalities) shares in the verdict."""
+    """(rows, modalities) shares in the prediction."""
 
 
 def out_of_fold(
@@ -44,23 +45,23 @@ def out_of_fold(
     damaged: Mapping[Condition, Examples],
     settings: TrainSettings,
     folds: int,
-    suspect: np.ndarray,
+    excluded: np.ndarray,
 ) -> OutOfFoldPredictions:
-    """Rows that are `suspect` are judged but not learnt from, unless too few others remain."""
-    labelled = predictions.labelled(rows.targets)
-    if (count := len(np.unique(rows.groups[labelled]))) < _FEWEST_GROUPS:
+    """Rows that are `excluded` are scored but not trained on, unless too few others remain."""
+    known = labelled(rows.targets)
+    if (count := len(np.unique(rows.groups[known]))) < _MIN_GROUPS:
         raise TooFewGroupsError(
-            f"An audit needs labelled rows in at least {_FEWEST_GROUPS} groups (a row without a "
+            f"An audit needs labelled rows in at least {_MIN_GROUPS} groups (a row without a "
             f"group is one), and there are {count}. Add rows, or use a finer `data.group`."
         )
     rng = np.random.default_rng(0)
-    if len(np.unique(rows.groups[labelled & ~suspect])) < _FEWEST_GROUPS:
-        suspect = np.zeros_like(suspect)
-    taught = np.unique(rows.groups[labelled & ~suspect])
+    if len(np.unique(rows.groups[known & ~excluded])) < _MIN_GROUPS:
+        excluded = np.zeros_like(excluded)
+    trainable = np.unique(rows.groups[known & ~excluded])
     # Those come first, so that every fold and its validation rows get some.
-    groups = np.concatenate([rng.permutation(taught), np.setdiff1d(rows.groups, taught)])
+    groups = np.concatenate([rng.permutation(trainable), np.setdiff1d(rows.groups, trainable)])
     settings = settings.model_copy(update={"seeds": settings.seeds[:1], "class_weights": None})
-    parts, places = [], []
+    parts, positions = [], []
     for fold in range(folds):
         others = np.delete(groups, np.s_[fold::folds])
         validation = others[::_VALIDATION_EVERY]
@@ -69,27 +70,32 @@ def out_of_fold(
             condition: DamagedCopies(*(_within(own, side) for side in sides))
             for condition, own in damaged.items()
         }
-        train, held_out = (_within(rows, side, ~suspect) for side in sides)
+        train, held_out = (_within(rows, side, ~excluded) for side in sides)
         data = TrainingData(train, held_out, rows.take(np.arange(0)), copies)
         (model,) = train_method("trust", None, data, settings)
         unseen = _within(rows, groups[fold::folds])
-        said, names = model.predict(unseen.latents), list(rows.latents.values)
-        given = _given(said.probs, unseen.targets)
-        alone = [said.details[f"probs:{name}"][np.arange(len(given)), given] for name in names]
-        odd, damage = (
-            np.stack([said.details.get(f"{key}:{n}", 0 * said.risk) for n in names], axis=1)
-            for key in ("odd", "damage")
-        )
-        alone_each, trust = (np.stack(v, axis=1) for v in (alone, [said.trust[n] for n in names]))
-        parts.append((said.probs, given, alone_each, said.mismatch, odd, damage, trust))
-        places.append(np.flatnonzero(np.isin(rows.groups, groups[fold::folds])))
-    order = np.concatenate(places).argsort()
+        parts.append(_columns(model.predict(unseen.latents), unseen))
+        positions.append(np.flatnonzero(np.isin(rows.groups, groups[fold::folds])))
+    order = np.concatenate(positions).argsort()
     return OutOfFoldPredictions(
         *(np.concatenate(column)[order] for column in zip(*parts, strict=True))
     )
 
 
-def _given(probs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def _columns(prediction: Prediction, rows: Examples) -> tuple[np.ndarray, ...]:
+    """The fields of `OutOfFoldPredictions`, for these rows."""
+    names, details, probs = list(rows.latents.values), prediction.details, prediction.probs
+    label, zeros = _label_class(probs, rows.targets), np.zeros_like(prediction.risk)
+    modality_probs = np.column_stack(
+        [details[f"probs:{name}"][np.arange(len(label)), label] for name in names]
+    )
+    input_mismatch = np.column_stack([details.get(INPUT_MISMATCH + name, zeros) for name in names])
+    damage = np.column_stack([details[DAMAGE + name] for name in names])
+    trust = np.column_stack([prediction.trust[name] for name in names])
+    return probs, label, modality_probs, prediction.mismatch, input_mismatch, damage, trust
+
+
+def _label_class(probs: np.ndarray, targets: np.ndarray) -> np.ndarray:
     if targets.ndim == 1:
         return targets.clip(min=0)
     return np.where(targets == UNKNOWN, -1, np.abs(targets - probs)).argmax(axis=1)

@@ -107,9 +107,9 @@ class Output:
     mismatch: Tensor | None = None
     """(rows,) higher if the inputs do not belong together; by default `risk`."""
     details: Mapping[str, Tensor] = field(default_factory=dict)
-    """Further readings, each (rows, ...)."""
+    """Further outputs, each (rows, ...)."""
     by_modality: Mapping[str, Tensor] = field(default_factory=dict)
-    """Readings of shape (rows, modalities, ...), reported as `<name>:<modality>`.
+    """Outputs of shape (rows, modalities, ...), reported as `<name>:<modality>`.
 
-    In both mappings, a reading that ends in (questions, answers) is reported by class.
+    In both mappings, an output that ends in (questions, answers) is reported by class.
     """

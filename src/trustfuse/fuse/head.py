@@ -46,6 +46,15 @@ class Head(nn.Module, ABC):
         self.shape = shape
         self.options = options
 
+    @property
+    def multiplies_large_matrices(self) -> bool:
+        """Whether `fit` gains from `fast_products`.
+
+        It does on a large task, and where one fit serves all seeds: that is a closed form over all
+        the rows at once, such as a kernel's.
+        """
+        return self.shape.is_large or self.one_fit
+
     @abstractmethod
     def forward(self, batch: Batch) -> Output:
         """Inference. A row's output must not depend on the other rows, nor on chance."""
@@ -67,7 +76,7 @@ class Head(nn.Module, ABC):
         optimizer.minimize(self.loss(batch, epoch))
 
     def prepare(self, trainer: Trainer) -> None:
-        """Before fits part into processes, do by `Trainer.once` the work that they would repeat."""
+        """Runs before fits go to separate processes. Do their shared work by `Trainer.once`."""
 
     def fit(self, trainer: Trainer) -> None:
         """Learn from the data: any number of gradient loops and closed-form fits."""

@@ -24,33 +24,26 @@ def macro_f1(probs: np.ndarray, targets: np.ndarray) -> float:
     """The mean F1 of the classes that are true or predicted at least once."""
     decisions, known = predicted(probs, targets.ndim == 2), targets != UNKNOWN
     if targets.ndim == 1:
-        said, truth, classes = decisions[known], targets[known], probs.shape[1]
-        hits = np.bincount(truth[said == truth], minlength=classes)
-        sizes = np.bincount(np.concatenate([said, truth]), minlength=classes)
+        chosen, truth, classes = decisions[known], targets[known], probs.shape[1]
+        tp = np.bincount(truth[chosen == truth], minlength=classes)
+        sizes = np.bincount(np.concatenate([chosen, truth]), minlength=classes)
     else:
-        said, truth = decisions & known, targets == 1
-        hits, sizes = (said & truth).sum(0), said.sum(0) + truth.sum(0)
-    return _mean(2 * hits[sizes > 0] / sizes[sizes > 0])
+        chosen, truth = decisions & known, targets == 1
+        tp, sizes = (chosen & truth).sum(0), chosen.sum(0) + truth.sum(0)
+    return _mean(2 * tp[sizes > 0] / sizes[sizes > 0])
 
 
 def auroc(probs: np.ndarray, targets: np.ndarray) -> float:
     """One class against the rest, averaged over the classes that are both true and false."""
     return _mean(
-        [
-            np.trapezoid(hits / hits[-1], alarms / alarms[-1])
-            for hits, alarms in _curves(probs, targets)
-            if alarms[-1]
-        ]
+        [np.trapezoid(tp / tp[-1], fp / fp[-1]) for tp, fp in _curves(probs, targets) if fp[-1]]
     )
 
 
 def mean_average_precision(probs: np.ndarray, targets: np.ndarray) -> float:
     """Without interpolation, averaged over the classes that are true at least once."""
     return _mean(
-        [
-            np.diff(hits) @ (hits[1:] / (hits + alarms)[1:]) / hits[-1]
-            for hits, alarms in _curves(probs, targets)
-        ]
+        [np.diff(tp) @ (tp[1:] / (tp + fp)[1:]) / tp[-1] for tp, fp in _curves(probs, targets)]
     )
 
 
@@ -77,7 +70,7 @@ def _mean(values: np.ndarray | Sequence[float]) -> float:
 
 
 def _curves(probs: np.ndarray, targets: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each class that is ever true, hits and false alarms from zero as the threshold falls."""
+    """For each class that is ever true, true and false positives from 0 as the threshold falls."""
     for index, scores in enumerate(probs.T):
         column, true_value = (targets, index) if targets.ndim == 1 else (targets[:, index], 1)
         known = column != UNKNOWN
@@ -85,5 +78,5 @@ def _curves(probs: np.ndarray, targets: np.ndarray) -> Iterator[tuple[np.ndarray
         if truth.any():
             order = np.argsort(-scores)
             flagged = np.r_[0, np.flatnonzero(np.diff(scores[order])) + 1, len(order)]
-            hits = np.r_[0, np.cumsum(truth[order])][flagged]
-            yield hits, flagged - hits
+            tp = np.r_[0, np.cumsum(truth[order])][flagged]
+            yield tp, flagged - tp

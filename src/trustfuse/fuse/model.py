@@ -13,7 +13,7 @@ from trustfuse.core.latents import Latents
 from trustfuse.core.predictions import Prediction, RowDecisions
 from trustfuse.core.rows import Task
 from trustfuse.core.torch_settings import fast_products
-from trustfuse.fuse.batch import Batch
+from trustfuse.fuse.batch import Batch, Output
 from trustfuse.fuse.decisions.layer import DecisionLayer
 from trustfuse.fuse.head import Head
 from trustfuse.fuse.maths import entropy
@@ -53,9 +53,11 @@ class Model:
         details: dict[str, np.ndarray] = {}
         with fast_products(len(latents) > _FEW_ROWS):
             for rows in blocks(np.arange(len(latents)), _PREDICTION_ROWS):
-                found, further = self._predict(self.scaler.read(latents, rows))
-                _fill(main, found, rows, len(latents))
-                _fill(details, further if detailed else {}, rows, len(latents))
+                batch = self.scaler.read(latents, rows)
+                output = self.head(batch)
+                _fill(main, self._main_outputs(output, batch), rows, len(latents))
+                if detailed:
+                    _fill(details, self._details(output), rows, len(latents))
         trust = {name: np.zeros(len(latents), np.float32) for name in latents.values}
         trust.update(zip(self.widths, main["trust"].T, strict=True))
         return Prediction(main["probs"], main["risk"], main["mismatch"], trust, details)
@@ -71,20 +73,21 @@ class Model:
                 f"{given or 'none'}. Use the encoders that it was trained with, or train it again."
             )
 
-    def _predict(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        shape, output = self.head.shape, self.head(batch)
+    def _main_outputs(self, output: Output, batch: Batch) -> dict[str, Tensor]:
         risk = entropy(output.probs) if output.risk is None else output.risk
-        main = {
-            "probs": shape.by_class(output.probs),
+        return {
+            "probs": self.head.shape.by_class(output.probs),
             "risk": risk,
             "mismatch": risk if output.mismatch is None else output.mismatch,
             "trust": batch.equal_shares if output.trust is None else output.trust * batch.present,
         }
-        details = dict(output.details)
-        for reading, values in output.by_modality.items():
+
+    def _details(self, output: Output) -> dict[str, Tensor]:
+        shape, details = self.head.shape, dict(output.details)
+        for key, values in output.by_modality.items():
             for name, column in zip(shape.modalities, values.unbind(dim=1), strict=True):
-                details[f"{reading}:{name}"] = column
-        return main, {
+                details[f"{key}:{name}"] = column
+        return {
             name: shape.by_class(values) if values.shape[1:] == output.probs.shape[1:] else values
             for name, values in details.items()
         }

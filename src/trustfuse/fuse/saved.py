@@ -17,10 +17,11 @@ from trustfuse.fuse.batch import Shape
 from trustfuse.fuse.decisions.layer import Calibration, DecisionLayer
 from trustfuse.fuse.decisions.ood import OodScorer
 from trustfuse.fuse.heads.registry import HEADS
+from trustfuse.fuse.migration import name_from_format_1
 from trustfuse.fuse.model import Model
 from trustfuse.fuse.scaling import Scaler
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "models.json"
 WEIGHTS = "weights.safetensors"
 
@@ -79,7 +80,12 @@ def load_models(folder: Path) -> list[Model]:
     try:
         with torch.random.fork_rng(devices=[]):
             models = [_untrained(entry, task) for entry in manifest["models"]]
-        fill(_container(models), weights, manifest["aliases"])
+        tensors = safetensors.torch.load(weights)
+        tensors |= {name: tensors[first] for name, first in manifest["aliases"].items()}
+        if manifest["format"] == 1:
+            heads = [model.record["head"] for model in models]
+            tensors = {name_from_format_1(name, heads): value for name, value in tensors.items()}
+        fill(_container(models), tensors)
     except (KeyError, RuntimeError, ValueError) as error:
         raise UserError(
             f"The model in {folder} does not fit the head's present code ({error}). Train it again."
@@ -89,7 +95,7 @@ def load_models(folder: Path) -> list[Model]:
 
 def _container(models: Sequence[Model]) -> nn.Module:
     return nn.ModuleList(
-        nn.ModuleDict({"head": m.head, "scaler": m.scaler, "atypicality": m.decisions.atypicality})
+        nn.ModuleDict({"head": m.head, "scaler": m.scaler, "ood_scorer": m.decisions.ood_scorer})
         for m in models
     )
 
@@ -122,9 +128,9 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         intact = False
     if not intact:
         raise UserError(f"{path} is damaged. {_REMEDY}")
-    if (version := manifest["format"]) != FORMAT:
+    if (version := manifest["format"]) not in range(1, FORMAT + 1):
         raise UserError(
-            f"{path} has format {version}, and this trustfuse reads format {FORMAT}. "
+            f"{path} has format {version}, and this trustfuse reads up to format {FORMAT}. "
             "Use the version that wrote it, or train the method again."
         )
     return manifest
@@ -138,10 +144,7 @@ def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
     )
 
 
-def fill(module: nn.Module, stored: bytes, aliases: Mapping[str, str] | None = None) -> None:
-    """`aliases` maps the names that were left out to those that hold their values."""
-    tensors = safetensors.torch.load(stored)
-    tensors |= {name: tensors[first] for name, first in (aliases or {}).items()}
+def fill(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
     # A buffer's size may depend on the training data.
     for name, buffer in module.named_buffers():
         if name in tensors:

@@ -16,7 +16,8 @@ LENGTH = 8.0
 """The root mean square length of a scaled row. One learning rate then suits every width."""
 
 BLOCK_ROWS = 4096
-_EMBEDDING_WIDTH = 300
+EMBEDDING_WIDTH = 300
+"""From this many columns, a modality is taken for an embedding and not for a table."""
 _LARGEST_VALUE = 1e4
 
 
@@ -43,7 +44,7 @@ class ColumnScaler(nn.Module):
             return
         # A table's columns have their own units. An embedding's share one, and its rarely active
         # columns must not be blown up to the size of the others.
-        floor = variance.median() if len(variance) >= _EMBEDDING_WIDTH else 0.0
+        floor = variance.median() if len(variance) >= EMBEDDING_WIDTH else 0.0
         factor = torch.where(variance > 1e-14 * mean.square(), (variance + floor).rsqrt(), 0.0)
         length = (variance * factor.square()).sum().sqrt().clamp(min=1e-6)
         self.origin, self.factor = self.mean.clone(), (factor * LENGTH / length).float()

@@ -20,7 +20,7 @@ _STEPS = (8, 64)
 _PRIOR_ROWS = 0.5
 
 
-class Graded(NamedTuple):
+class ConfidenceAndErrors(NamedTuple):
     """Independent rows."""
 
     confidence: np.ndarray
@@ -29,19 +29,19 @@ class Graded(NamedTuple):
 
 def rows_to_accept(settings: DecisionSettings) -> int:
     """The fewest accepted calibration rows that can prove the limit, and only if all are right."""
-    return math.ceil(_rows_to_outweigh(0, settings)[0])
+    return math.ceil(_rows_needed(0, settings)[0])
 
 
 def accept_threshold(
-    validation: Graded, calibration: Graded, settings: DecisionSettings
+    validation: ConfidenceAndErrors, calibration: ConfidenceAndErrors, settings: DecisionSettings
 ) -> float | None:
     """Accept rows that are at least this confident. None if no threshold could be proven."""
     count = len(calibration.wrong)
     if count < rows_to_accept(settings):
         return None
     thresholds = _candidates(validation.confidence, count)
-    start = _best_start(_tally(validation, thresholds), count, settings)
-    right, wrong = _tally(calibration, thresholds).cumsum(axis=1)
+    start = _best_start(_counts(validation, thresholds), count, settings)
+    right, wrong = _counts(calibration, thresholds).cumsum(axis=1)
     passes = _proven(right, wrong, settings)[start:]
     reached = int(np.logical_and.accumulate(passes).sum())
     return float(thresholds[start + reached - 1]) if reached else None
@@ -54,7 +54,7 @@ def _candidates(confidence: np.ndarray, count: int) -> np.ndarray:
     return np.unique(np.r_[0.0, inner])[::-1]
 
 
-def _tally(rows: Graded, thresholds: np.ndarray) -> np.ndarray:
+def _counts(rows: ConfidenceAndErrors, thresholds: np.ndarray) -> np.ndarray:
     """(2, thresholds): the right and the wrong rows that each threshold is the first to accept."""
     step = np.searchsorted(-thresholds, -rows.confidence)
     return np.array([np.bincount(step[rows.wrong == w], minlength=len(thresholds)) for w in (0, 1)])
@@ -62,21 +62,21 @@ def _tally(rows: Graded, thresholds: np.ndarray) -> np.ndarray:
 
 def _proven(right: np.ndarray, wrong: np.ndarray, settings: DecisionSettings) -> np.ndarray:
     """Whether so few errors would be unlikely if their true rate were at the limit."""
-    return right + wrong >= _rows_to_outweigh(int(wrong.max()), settings)[wrong]
+    return right + wrong >= _rows_needed(int(wrong.max()), settings)[wrong]
 
 
-def _rows_to_outweigh(most_errors: int, settings: DecisionSettings) -> np.ndarray:
+def _rows_needed(most_errors: int, settings: DecisionSettings) -> np.ndarray:
     """For 0, 1, ... errors, the rows at which their binomial tail falls to 1 - confidence."""
     return bdtrin(np.arange(most_errors + 1), 1 - settings.confidence, settings.max_error)
 
 
-def _best_start(tally: np.ndarray, count: int, settings: DecisionSettings) -> int:
+def _best_start(counts: np.ndarray, count: int, settings: DecisionSettings) -> int:
     """The threshold with the widest margin on calibration rows that are like the validation rows.
 
     Too strict a start has too few rows to prove anything, and too loose a one has too many errors.
     """
     prior = np.array([[1 - settings.max_error], [settings.max_error]]) * _PRIOR_ROWS
-    right, wrong = (tally + prior).cumsum(axis=1)
+    right, wrong = (counts + prior).cumsum(axis=1)
     seen, rate = right + wrong, wrong / (right + wrong)
     rows, limit = count * seen / seen[-1], settings.max_error
     # The errors that the test allows, less those to expect, by the normal approximation with its

@@ -16,7 +16,7 @@ _LEVEL = 0.002
 _SMALLEST_SHIFT = 0.2
 
 
-class Profile(Options):
+class Moments(Options):
     """The moments of some columns, over independent rows."""
 
     count: int
@@ -28,7 +28,7 @@ class Profile(Options):
         mean, variance = values.mean(axis=0, dtype=float), values.var(axis=0, dtype=float)
         return cls(count=len(values), mean=mean.tolist(), variance=variance.tolist())
 
-    def shifted_column(self, other: "Profile") -> int | None:
+    def shifted_column(self, other: "Moments") -> int | None:
         """The column whose mean moved most, if by more than chance and by enough to matter."""
         if min(self.count, other.count) < FEWEST_ROWS:
             return None
@@ -39,10 +39,10 @@ class Profile(Options):
         return int(shifts.argmax()) if shifts.max() > max(chance, _SMALLEST_SHIFT) else None
 
 
-def input_profiles(atypicality: OodScorer, latents: Latents) -> dict[str, Profile]:
+def input_moments(ood_scorer: OodScorer, latents: Latents) -> dict[str, Moments]:
     return {
-        name: Profile.of(values[latents.present[name]])
-        for name, values in atypicality.coordinates(latents).items()
+        name: Moments.of(values[latents.present[name]])
+        for name, values in ood_scorer.coordinates(latents).items()
         if latents.present[name].any()
     }
 

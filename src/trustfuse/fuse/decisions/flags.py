@@ -10,8 +10,8 @@ from trustfuse.fuse.decisions.settings import DecisionSettings
 MISMATCH = "mismatch"
 DAMAGE = "damage:"
 """With a modality's name after it, a key of `Prediction.details`. Higher is more damaged."""
-ODD = "odd:"
-"""Likewise. Higher is more the odd one out among mismatched inputs."""
+INPUT_MISMATCH = "odd:"
+"""Likewise. Higher if this input is the one that does not match the others."""
 
 _TAIL = 0.2
 # A score must not pass its limit by the rounding of another batch size alone.
@@ -34,7 +34,7 @@ def limits(scores: Mapping[str, np.ndarray], settings: DecisionSettings) -> dict
     slack = _SLACK * (1 + np.abs(origin))
     excess = np.maximum(values - origin, 0)
     total, count = excess.sum(axis=1, keepdims=True), (excess > 0).sum(axis=1, keepdims=True)
-    # A new row has no say in the unit, so these are each measured without their own.
+    # A new row does not affect the unit, so these are each measured without their own.
     others = (total - excess) / np.maximum(count - 1, 1)
     worst = (excess / np.maximum(others, slack)).max(axis=0)
     unit = np.maximum(total / np.maximum(count, 1), slack)

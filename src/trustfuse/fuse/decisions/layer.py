@@ -11,18 +11,18 @@ from trustfuse.core.options import Options
 from trustfuse.core.predictions import Prediction, RowDecisions
 from trustfuse.core.sampling import one_per_group
 from trustfuse.fuse.decisions import drift
-from trustfuse.fuse.decisions.flags import DAMAGE, MISMATCH, ODD
+from trustfuse.fuse.decisions.flags import DAMAGE, INPUT_MISMATCH, MISMATCH
 from trustfuse.fuse.decisions.ood import OodScorer
 from trustfuse.fuse.decisions.rules import (
     Pattern,
     Rule,
-    Scored,
+    ScoredRows,
     by_pattern,
     mismatched,
     patterns_to_calibrate,
     presence,
     rows_for,
-    showing,
+    with_presence,
 )
 from trustfuse.fuse.decisions.settings import DecisionSettings
 
@@ -39,14 +39,14 @@ class Calibration(Options):
 
     settings: DecisionSettings
     rules: tuple[Rule, ...] = ()
-    inputs: dict[str, drift.Profile] = Field(default_factory=dict)
-    answers: drift.Profile | None = None
+    inputs: dict[str, drift.Moments] = Field(default_factory=dict)
+    answers: drift.Moments | None = None
 
 
 class DecisionLayer:
-    def __init__(self, atypicality: OodScorer, calibration: Calibration) -> None:
-        self.atypicality, self.calibration = atypicality, calibration
-        self.settings, self.shape = calibration.settings, atypicality.scaler.shape
+    def __init__(self, ood_scorer: OodScorer, calibration: Calibration) -> None:
+        self.ood_scorer, self.calibration = ood_scorer, calibration
+        self.settings, self.shape = calibration.settings, ood_scorer.scaler.shape
         self.rules: dict[Pattern, Rule] = {rule.present: rule for rule in calibration.rules}
 
     def calibrated(self, predict: Predict, data: TrainingData) -> "DecisionLayer":
@@ -57,74 +57,79 @@ class DecisionLayer:
             self.rule(predict, data, p, _MOST_CALIBRATION_ROWS if all(p) else partial_rows)
             for p in patterns
         ]
-        usual = data.validation.latents.take(one_per_group(data.validation.groups, drift.MOST_ROWS))
+        reference = data.validation.latents.take(
+            one_per_group(data.validation.groups, drift.MOST_ROWS)
+        )
         calibration = Calibration(
             settings=self.settings,
             rules=tuple(rules),
-            inputs=drift.input_profiles(self.atypicality, usual),
-            answers=drift.Profile.of(predict(usual).probs),
+            inputs=drift.input_moments(self.ood_scorer, reference),
+            answers=drift.Moments.of(predict(reference).probs),
         )
-        return DecisionLayer(self.atypicality, calibration)
+        return DecisionLayer(self.ood_scorer, calibration)
 
     def decide(self, predict: Predict, latents: Latents) -> RowDecisions:
         names, prediction = self.shape.modalities, predict(latents)
         present, scores = presence(latents, names), self._scores(prediction, latents)
         confidence = predictions.confidence(prediction.probs, self.shape.task.multilabel)
         accepted = np.zeros(len(latents), bool)
-        raised = np.zeros((len(latents), len(names) + 1), bool)
+        flagged = np.zeros((len(latents), len(names) + 1), bool)
         columns = [*(DAMAGE + name for name in names), MISMATCH]
         for pattern, rows in by_pattern(present):
             if rule := self.rules.get(pattern):
                 for name in rule.limits.keys() & scores.keys():
-                    raised[rows, columns.index(name)] = scores[name][rows] > rule.limits[name]
+                    flagged[rows, columns.index(name)] = scores[name][rows] > rule.limits[name]
                 if rule.threshold is not None:
                     accepted[rows] = confidence[rows] >= rule.threshold
                 if rule.caution is not None:
                     accepted[rows] &= prediction.mismatch[rows] <= rule.caution
-        damaged = raised[:, :-1]
-        at_odds = raised[:, -1] & ~damaged.any(axis=1)
-        mismatched_inputs = self._odd_ones(prediction, present) & at_odds[:, None]
+        damaged = flagged[:, :-1]
+        mismatched_rows = flagged[:, -1] & ~damaged.any(axis=1)
+        mismatched_inputs = self._most_mismatched(prediction, present) & mismatched_rows[:, None]
         label_sets = self._label_sets(prediction.probs, present)
         # A flagged row is unlike the calibration rows, but without its bad input it is like them.
-        for number, suspect in enumerate((damaged | mismatched_inputs).T):
-            if len(rows := np.flatnonzero(suspect)):
+        for number, is_flagged in enumerate((damaged | mismatched_inputs).T):
+            if len(rows := np.flatnonzero(is_flagged)):
                 rest = present[rows] & ~damaged[rows] & (np.arange(len(names)) != number)
-                probs = predict(showing(latents.take(rows), names, rest)).probs
+                probs = predict(with_presence(latents.take(rows), names, rest)).probs
                 label_sets[rows] |= self._label_sets(probs, rest)
-        accepted &= ~raised.any(axis=1)
+        accepted &= ~flagged.any(axis=1)
         return RowDecisions(
             prediction, confidence, accepted, label_sets, present, damaged, mismatched_inputs
         )
 
     def rule(self, predict: Predict, data: TrainingData, pattern: Pattern, limit: int) -> Rule:
         names = self.shape.modalities
-        guide, _ = rows_for(pattern, data.validation, names, _MOST_VALIDATION_ROWS)
-        proof, masked = rows_for(pattern, data.calibration, names, limit)
-        validation, calibration = (self._scored(predict, rows, pattern) for rows in (guide, proof))
+        validation_rows, _ = rows_for(pattern, data.validation, names, _MOST_VALIDATION_ROWS)
+        calibration_rows, masked = rows_for(pattern, data.calibration, names, limit)
+        validation = self._scored(predict, validation_rows, pattern)
+        calibration = self._scored(predict, calibration_rows, pattern)
         shuffled = None
-        # Time is spent where it matters most: two inputs cannot outvote a stranger.
+        # Time is spent where it matters most: with two inputs, no majority shows the wrong one.
         if MISMATCH in validation.scores and (sum(pattern) == 2 or all(pattern)):
-            shuffled = self._scored(predict, mismatched(guide), pattern)
+            shuffled = self._scored(predict, mismatched(validation_rows), pattern)
         return Rule.fit(pattern, masked, validation, calibration, self.settings, shuffled)
 
     def _scores(self, prediction: Prediction, latents: Latents) -> dict[str, np.ndarray]:
         own, names = prediction.details, self.shape.modalities
         has_own = all(DAMAGE + name in own for name in names)
-        shared = {} if has_own else self.atypicality.scores(latents)
+        shared = {} if has_own else self.ood_scorer.scores(latents)
         scores = {DAMAGE + n: own[DAMAGE + n] if DAMAGE + n in own else shared[n] for n in names}
         # A head with no score of its own repeats its risk, which says nothing of the pairing.
         if not np.array_equal(prediction.mismatch, prediction.risk):
             scores[MISMATCH] = prediction.mismatch
         return {name: np.nan_to_num(score) for name, score in scores.items()}
 
-    def _scored(self, predict: Predict, examples: Examples, pattern: Pattern) -> Scored:
+    def _scored(self, predict: Predict, examples: Examples, pattern: Pattern) -> ScoredRows:
         if not len(examples):
-            return Scored(np.empty((0, len(self.shape.task.classes))), examples.targets, {})
+            return ScoredRows(np.empty((0, len(self.shape.task.classes))), examples.targets, {})
         prediction = predict(examples.latents)
         scores = self._scores(prediction, examples.latents)
         shown = [DAMAGE + n for n, on in zip(self.shape.modalities, pattern, strict=True) if on]
         names = [*shown, MISMATCH] if len(shown) > 1 and MISMATCH in scores else shown
-        return Scored(prediction.probs, examples.targets, {name: scores[name] for name in names})
+        return ScoredRows(
+            prediction.probs, examples.targets, {name: scores[name] for name in names}
+        )
 
     def _label_sets(self, probs: np.ndarray, present: np.ndarray) -> np.ndarray:
         """A set always holds the prediction, and every class where there is no rule."""
@@ -134,11 +139,11 @@ class DecisionLayer:
             sets[rows] |= probs[rows] >= rule.floors if rule else True
         return sets
 
-    def _odd_ones(self, prediction: Prediction, present: np.ndarray) -> np.ndarray:
+    def _most_mismatched(self, prediction: Prediction, present: np.ndarray) -> np.ndarray:
         """Of two inputs that do not match, either may be the wrong one."""
         names = self.shape.modalities
-        if not all(ODD + name in prediction.details for name in names):
+        if not all(INPUT_MISMATCH + name in prediction.details for name in names):
             return present
-        scores = np.stack([prediction.details[ODD + name] for name in names], axis=1)
-        oddest = np.arange(len(names)) == np.where(present, scores, -np.inf).argmax(1)[:, None]
-        return np.where(present.sum(axis=1, keepdims=True) > 2, oddest, present)
+        scores = np.stack([prediction.details[INPUT_MISMATCH + name] for name in names], axis=1)
+        highest = np.arange(len(names)) == np.where(present, scores, -np.inf).argmax(1)[:, None]
+        return np.where(present.sum(axis=1, keepdims=True) > 2, highest, present)

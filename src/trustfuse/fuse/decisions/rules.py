@@ -14,14 +14,14 @@ from trustfuse.core.options import Options
 from trustfuse.core.predictions import labelled
 from trustfuse.core.sampling import one_per_group
 from trustfuse.fuse.decisions import flags, label_sets
-from trustfuse.fuse.decisions.acceptance import Graded, accept_threshold
+from trustfuse.fuse.decisions.acceptance import ConfidenceAndErrors, accept_threshold
 from trustfuse.fuse.decisions.settings import DecisionSettings
 
 Pattern = tuple[bool, ...]
 
 _EVERY_PATTERN_UP_TO = 6
 _COMMONEST = 32
-_ENOUGH_OF_ITS_OWN = 100
+_MIN_UNMASKED_GROUPS = 100
 _CAUTION_STEPS = 4
 
 
@@ -30,7 +30,7 @@ def presence(latents: Latents, modalities: Sequence[str]) -> np.ndarray:
     return np.stack([latents.present[name] for name in modalities], axis=1)
 
 
-def showing(latents: Latents, modalities: Sequence[str], present: np.ndarray) -> Latents:
+def with_presence(latents: Latents, modalities: Sequence[str], present: np.ndarray) -> Latents:
     return replace(latents, present=dict(zip(modalities, present.T, strict=True)))
 
 
@@ -65,13 +65,13 @@ def rows_for(
     """
     present, known = presence(examples.latents, modalities), labelled(examples.targets)
     own = known & (present == pattern).all(axis=1)
-    if len(np.unique(examples.groups[own])) >= _ENOUGH_OF_ITS_OWN:
+    if len(np.unique(examples.groups[own])) >= _MIN_UNMASKED_GROUPS:
         rows = np.flatnonzero(own)
     else:
         rows = np.flatnonzero(known & (present >= pattern).all(axis=1))
     rows = rows[one_per_group(examples.groups[rows], limit)]
     taken = examples.take(rows)
-    latents = showing(taken.latents, modalities, present[rows] & pattern)
+    latents = with_presence(taken.latents, modalities, present[rows] & pattern)
     return replace(taken, latents=latents), not own[rows].all()
 
 
@@ -83,23 +83,23 @@ def mismatched(examples: Examples) -> Examples:
 
 
 @dataclass(frozen=True, eq=False)
-class Scored:
-    """Independent labelled rows, as a head sees them."""
+class ScoredRows:
+    """Independent labelled rows, with a head's outputs."""
 
     probs: np.ndarray
     targets: np.ndarray
     scores: Mapping[str, np.ndarray]
     """The damage and mismatch scores that apply to the pattern."""
 
-    def passing(self, limits: Mapping[str, float]) -> "Scored":
+    def passing(self, limits: Mapping[str, float]) -> "ScoredRows":
         kept = np.ones(len(self.probs), bool)
         for name, score in self.scores.items():
             kept &= score <= limits.get(name, np.inf)
-        return Scored(self.probs[kept], self.targets[kept], {})
+        return ScoredRows(self.probs[kept], self.targets[kept], {})
 
-    def graded(self) -> Graded:
+    def confidence_and_errors(self) -> ConfidenceAndErrors:
         confidence = predictions.confidence(self.probs, multilabel=self.targets.ndim == 2)
-        return Graded(confidence, predictions.wrong(self.probs, self.targets))
+        return ConfidenceAndErrors(confidence, predictions.wrong(self.probs, self.targets))
 
 
 class Rule(Options):
@@ -122,10 +122,10 @@ class Rule(Options):
         cls,
         present: tuple[bool, ...],
         masked: bool,
-        validation: Scored,
-        calibration: Scored,
+        validation: ScoredRows,
+        calibration: ScoredRows,
         settings: DecisionSettings,
-        shuffled: Scored | None = None,
+        shuffled: ScoredRows | None = None,
     ) -> Self:
         """`shuffled` is the validation rows with one input each from another row."""
         limits = flags.limits(validation.scores, settings)
@@ -134,32 +134,38 @@ class Rule(Options):
         passing = calibration.passing(limits)
         # The sets must cover among all rows, and also among those that no flag catches.
         floors = [label_sets.floors(r.probs, r.targets, settings) for r in (calibration, passing)]
-        guide, proof = (rows.passing(gates).graded() for rows in (validation, calibration))
+        planning, testing = (
+            rows.passing(gates).confidence_and_errors() for rows in (validation, calibration)
+        )
         return cls(
             present=present,
             masked=masked,
-            rows=len(proof.wrong),
+            rows=len(testing.wrong),
             limits=limits,
             caution=caution,
             floors=np.min(floors, axis=0).tolist(),
-            threshold=accept_threshold(guide, proof, settings),
+            threshold=accept_threshold(planning, testing, settings),
         )
 
 
 def _caution(
-    validation: Scored, shuffled: Scored, limits: dict[str, float], settings: DecisionSettings
+    validation: ScoredRows,
+    shuffled: ScoredRows,
+    limits: dict[str, float],
+    settings: DecisionSettings,
 ) -> float | None:
     """The mildest gate under which the shuffled rows that would be accepted keep to the limit.
 
     The few false alarms that flags may raise catch only the plainest mismatches.
     """
-    guide = validation.passing(limits).graded()
-    threshold = accept_threshold(guide, guide, settings)
+    unflagged = validation.passing(limits).confidence_and_errors()
+    threshold = accept_threshold(unflagged, unflagged, settings)
     if threshold is None or flags.MISMATCH not in limits or not settings.caution:
         return None
     gate = limit = limits[flags.MISMATCH]
     for share in np.linspace(0, settings.caution, _CAUTION_STEPS + 1)[1:]:
-        confidence, wrong = shuffled.passing(limits | {flags.MISMATCH: gate}).graded()
+        passing = shuffled.passing(limits | {flags.MISMATCH: gate})
+        confidence, wrong = passing.confidence_and_errors()
         accepted = wrong[confidence >= threshold]
         if accepted.sum() <= settings.max_error * len(accepted):
             break

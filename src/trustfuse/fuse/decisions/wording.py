@@ -18,11 +18,11 @@ def missing(modality: str) -> str:
     return f"{modality} is missing"
 
 
-def reasons(layer: DecisionLayer, verdicts: RowDecisions, row: int) -> Iterator[str]:
-    """The gravest first. An accepted row with every input has none."""
-    names, present = layer.shape.modalities, tuple(verdicts.present[row].tolist())
-    damaged = list(compress(names, verdicts.damaged[row]))
-    mismatched = list(compress(names, verdicts.mismatched_inputs[row]))
+def reasons(layer: DecisionLayer, decisions: RowDecisions, row: int) -> Iterator[str]:
+    """The most serious first. An accepted row with every input has none."""
+    names, present = layer.shape.modalities, tuple(decisions.present[row].tolist())
+    damaged = list(compress(names, decisions.damaged[row]))
+    mismatched = list(compress(names, decisions.mismatched_inputs[row]))
     if not any(present):
         yield "no usable input"
     elif damaged:
@@ -31,20 +31,20 @@ def reasons(layer: DecisionLayer, verdicts: RowDecisions, row: int) -> Iterator[
         yield f"{mismatched[0]} does not match the other inputs"
     elif mismatched:
         yield f"{_listed(mismatched)} do not match"
-    elif not verdicts.accepted[row]:
+    elif not decisions.accepted[row]:
         rule = layer.rules.get(present)
         if rule is None or rule.rows < rows_to_accept(layer.settings):
             yield "too few calibration rows to promise anything"
         elif rule.threshold is None:
             yield f"cannot promise at most {percent(layer.settings.max_error)} error"
-        elif verdicts.confidence[row] >= rule.threshold:
+        elif decisions.confidence[row] >= rule.threshold:
             yield f"unusual combination of {_listed(compress(names, present))}"
         else:
-            yield _doubt(layer, verdicts.prediction.probs[row])
+            yield _low_confidence_reason(layer, decisions.prediction.probs[row])
     yield from (missing(name) for name, there in zip(names, present, strict=True) if not there)
 
 
-def _doubt(layer: DecisionLayer, probs: np.ndarray) -> str:
+def _low_confidence_reason(layer: DecisionLayer, probs: np.ndarray) -> str:
     classes = layer.shape.task.classes
     if layer.shape.task.multilabel:
         return f"unsure about the label {classes[np.abs(probs - 0.5).argmin()]}"
@@ -53,14 +53,14 @@ def _doubt(layer: DecisionLayer, probs: np.ndarray) -> str:
 
 def promise(layer: DecisionLayer, pattern: Pattern) -> str:
     """What holds for rows with these modalities, if they are like the calibration rows."""
-    asked, rule = layer.settings, layer.rules.get(pattern)
+    settings, rule = layer.settings, layer.rules.get(pattern)
     which = f"With {_listed(compress(layer.shape.modalities, pattern))}"
     which += "" if all(pattern) else " alone"
     if rule is None:
         return f"{which}, nothing is promised: training saw too little of this combination."
-    error, needed = percent(asked.max_error), rows_to_accept(asked)
+    error, needed = percent(settings.max_error), rows_to_accept(settings)
     if rule.threshold is not None:
-        text = f"at most {error} of accepted rows are wrong ({percent(asked.confidence)} sure)"
+        text = f"at most {error} of accepted rows are wrong ({percent(settings.confidence)} sure)"
     elif rule.rows < needed:
         text = (
             f"no row is accepted: a limit of {error} error needs at least {needed} calibration "
@@ -71,28 +71,28 @@ def promise(layer: DecisionLayer, pattern: Pattern) -> str:
             f"no row is accepted: the {rule.rows:,} calibration rows cannot prove a limit of "
             f"{error} error, so add rows or raise train.max_error"
         )
-    if rule.rows < rows_to_cover(asked.coverage):
-        text += f"; label sets hold every class until there are {rows_to_cover(asked.coverage)}."
+    if rule.rows < rows_to_cover(settings.coverage):
+        text += f"; label sets hold every class until there are {rows_to_cover(settings.coverage)}."
     else:
-        text += f"; {percent(asked.coverage)} of label sets hold the truth."
-    if asked.false_alarms and not rule.limits:
+        text += f"; {percent(settings.coverage)} of label sets hold the truth."
+    if settings.false_alarms and not rule.limits:
         text += " There are too few validation rows to flag damage."
     return f"{which}, {text}" + " This assumes that inputs go missing at random." * rule.masked
 
 
-def drift_signs(layer: DecisionLayer, latents: Latents, verdicts: RowDecisions) -> Iterator[str]:
+def drift_signs(layer: DecisionLayer, latents: Latents, decisions: RowDecisions) -> Iterator[str]:
     """How independent rows, as a whole, differ from the validation rows."""
-    usual = layer.calibration
-    if drift.too_many(verdicts.flagged, layer.settings.false_alarms):
-        yield f"{verdicts.flagged.mean():.0%} of the rows look damaged or mismatched"
-    for name, profile in drift.input_profiles(layer.atypicality, latents).items():
-        if name in usual.inputs and usual.inputs[name].shifted_column(profile) is not None:
+    reference = layer.calibration
+    if drift.too_many(decisions.flagged, layer.settings.false_alarms):
+        yield f"{decisions.flagged.mean():.0%} of the rows look damaged or mismatched"
+    for name, moments in drift.input_moments(layer.ood_scorer, latents).items():
+        if name in reference.inputs and reference.inputs[name].shifted_column(moments) is not None:
             yield f"{name} differs from what training saw"
-    answers = drift.Profile.of(verdicts.prediction.probs)
-    if usual.answers and (k := usual.answers.shifted_column(answers)) is not None:
+    answers = drift.Moments.of(decisions.prediction.probs)
+    if reference.answers and (k := reference.answers.shifted_column(answers)) is not None:
         yield (
             f"the class {layer.shape.task.classes[k]} seems to make up {answers.mean[k]:.0%} of "
-            f"the rows, against {usual.answers.mean[k]:.0%} in training"
+            f"the rows, against {reference.answers.mean[k]:.0%} in training"
         )
 
 

@@ -68,6 +68,7 @@ def dempster(evidence: Tensor) -> Tensor:
     printed form, this does not divide by the agreement, which opposed opinions take to zero.
     """
     answers = evidence.shape[-1]
+    # Not log1p and expm1, which can take many times as long as log and exp on AMD processors.
     logs = (evidence / answers + 1).log().sum(dim=1)
     return answers * logs.clamp(max=_LARGEST_LOG_EVIDENCE).exp() - answers
 

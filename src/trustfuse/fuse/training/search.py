@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import safetensors.torch
 import torch
 
 from trustfuse.core.errors import UserError
@@ -24,9 +25,9 @@ from trustfuse.fuse.training.trainer import DamagedSources, Trainer, Validation
 _SEARCH_ROWS = 30_000
 _VALIDATION_ROWS = 20_000
 _PRODUCTS_WORTH_A_GPU = 1e9
-_MERIT_NOISE = 0.25
+_SCORE_NOISE = 0.25
 """Over the root of the validation rows, the standard error of a difference between two trials."""
-_MOST_FITS_A_CORE = 3
+_MAX_FITS_PER_CORE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +44,11 @@ class Fit:
         }
 
 
-class _Start(NamedTuple):
+class _PendingFit(NamedTuple):
     head: Head
     trainer: Trainer
-    generator: torch.Tensor
-    """Its state once the head was built."""
+    rng_state: torch.Tensor
+    """Of torch's generator, once the head was built."""
 
 
 def candidates(space: SearchSpace, fixed: Mapping[str, Any], budget: int) -> list[dict[str, Any]]:
@@ -56,12 +57,12 @@ def candidates(space: SearchSpace, fixed: Mapping[str, Any], budget: int) -> lis
     grid = list(itertools.product(*(range(len(values)) for values in free.values())))
     chosen = [grid.pop(0)]
 
-    def novelty(point: tuple[int, ...]) -> tuple[int, int]:
+    def distance(point: tuple[int, ...]) -> tuple[int, int]:
         gaps = [sum(a != b for a, b in zip(point, other, strict=True)) for other in chosen]
         return min(gaps), sum(gaps)
 
     while grid and len(chosen) < budget:
-        chosen.append(max(grid, key=novelty))
+        chosen.append(max(grid, key=distance))
         grid.remove(chosen[-1])
     return [
         {name: free[name][index] for name, index in zip(free, point, strict=True)}
@@ -94,30 +95,30 @@ class OptionSearch:
             fits = self._fit_all([(tried[0][0], seed) for seed in seeds])
             return fits, [{"options": points[0], **fits[0].summary()}]
         trials = self._fit_all(tried, sampled)
-        noise = _MERIT_NOISE / math.sqrt(len(trials[0].trainer.validation))
-        enough = max(fit.validation.merit for fit in trials) - noise
-        best = next(fit for fit in trials if fit.validation.merit >= enough)
+        noise = _SCORE_NOISE / math.sqrt(len(trials[0].trainer.validation))
+        enough = max(fit.validation.score for fit in trials) - noise
+        best = next(fit for fit in trials if fit.validation.score >= enough)
         search = [{"options": p, **fit.summary()} for p, fit in zip(points, trials, strict=True)]
         fits = [] if sampled else [best]
         fits += self._fit_all([(best.head.options, seed) for seed in seeds[len(fits) :]])
         return fits, search
 
     def _fit_all(self, runs: Sequence[tuple[HeadOptions, int]], sampled: bool = False) -> list[Fit]:
-        starts = [self._start(options, seed, sampled) for options, seed in runs]
+        pending = [self._pending_fit(options, seed, sampled) for options, seed in runs]
         small = sampled or len(self._data.train) <= _SEARCH_ROWS
-        sources = [source for start in starts for source in start.trainer.sources]
-        separable = len(starts) > 1 and not self._head_type.one_fit
-        held = self._device.type == "cpu" and all(source.in_memory for source in sources)
-        if not (separable and small and held and can_learn_forked()):
-            return list(map(self._fit, starts))
+        sources = [source for job in pending for source in job.trainer.sources]
+        separable = len(pending) > 1 and not self._head_type.one_fit
+        in_memory = self._device.type == "cpu" and all(source.in_memory for source in sources)
+        if not (separable and small and in_memory and can_learn_forked()):
+            return list(map(self._fit, pending))
         for source in sources:
             source.load()
         with fast_products(self._shape.is_large):
-            for head, trainer, _ in starts:
+            for head, trainer, _ in pending:
                 head.prepare(trainer)
 
-        def fit_apart(start: _Start) -> tuple[bytes, tuple[str, ...], list[int], Validation]:
-            fit = self._fit(start)
+        def fit_in_child(job: _PendingFit) -> tuple[bytes, tuple[str, ...], list[int], Validation]:
+            fit = self._fit(job)
             return (
                 to_bytes(fit.head.state_dict()),
                 fit.head.notes,
@@ -125,14 +126,14 @@ class OptionSearch:
                 fit.validation,
             )
 
-        fits, results = [], forked_map(fit_apart, starts, processes_for(len(starts)))
-        for (head, trainer, _), found in zip(starts, results, strict=True):
+        fits, results = [], forked_map(fit_in_child, pending, processes_for(len(pending)))
+        for (head, trainer, _), found in zip(pending, results, strict=True):
             state, head.notes, trainer.epochs, validation = found
-            fill(head, state)
+            fill(head, safetensors.torch.load(state))
             fits.append(Fit(head.eval(), trainer, validation))
         return fits
 
-    def _start(self, options: HeadOptions, seed: int, sampled: bool) -> _Start:
+    def _pending_fit(self, options: HeadOptions, seed: int, sampled: bool) -> _PendingFit:
         with seeded(seed, self._device):
             head = self._head_type(self._shape, options).to(self._device)
             key = (options.scaling, head.uses_damaged_copies, sampled)
@@ -141,13 +142,13 @@ class OptionSearch:
             if self._shape.task.multilabel:
                 start_at_base_rates(head, torch.from_numpy(self._data.train.targets))
             trainer = replace(self._trainers[key], seed=seed, epochs=[])
-            return _Start(head, trainer, torch.get_rng_state())
+            return _PendingFit(head, trainer, torch.get_rng_state())
 
-    def _fit(self, start: _Start) -> Fit:
-        head, trainer, generator = start
-        large = self._head_type.one_fit or self._shape.is_large
+    def _fit(self, job: _PendingFit) -> Fit:
+        head, trainer, rng_state = job
+        large = head.multiplies_large_matrices
         with seeded(trainer.seed, self._device), torch.enable_grad(), fast_products(large):
-            torch.set_rng_state(generator)
+            torch.set_rng_state(rng_state)
             head.fit(trainer)
             return Fit(head.eval(), trainer, trainer.validate(head))
 
@@ -198,7 +199,7 @@ def can_learn_forked() -> bool:
 def processes_for(fits: int) -> int:
     """Fits in one process share work, but uneven turns would leave cores idle at the end."""
     cores = torch.get_num_threads()
-    return fits if fits % cores and fits <= _MOST_FITS_A_CORE * cores else cores
+    return fits if fits % cores and fits <= _MAX_FITS_PER_CORE * cores else cores
 
 
 def _has_gradients(_: None) -> bool:

@@ -61,16 +61,20 @@ def train_method(
         if not labelled(examples.targets).any():
             raise UserError(f"The {split} split has no labelled row. Add rows or change the split.")
     if run_name == REFERENCES:
-        readers = {f"{REFERENCES}-{name}": {name: width} for name, width in widths.items()}
+        widths_by_model = {f"{REFERENCES}-{name}": {name: width} for name, width in widths.items()}
     else:
-        readers = {run_name: widths}
-    taught = weighted_data(data, settings.class_weights) if settings.class_weights else data
-    asked = DecisionSettings(**settings.model_dump(include=set(DecisionSettings.model_fields)))
+        widths_by_model = {run_name: widths}
+    weighted = weighted_data(data, settings.class_weights) if settings.class_weights else data
+    decision_settings = DecisionSettings(
+        **settings.model_dump(include=set(DecisionSettings.model_fields))
+    )
     models: list[Model] = []
-    for name, read in readers.items():
-        shape = Shape(task, tuple(read), tuple(read.values()))
-        fits, search = OptionSearch(head_type, shape, taught, settings).run(options)
-        layer = DecisionLayer(OodScorer(shape).fit(data.train.latents), Calibration(settings=asked))
+    for name, own in widths_by_model.items():
+        shape = Shape(task, tuple(own), tuple(own.values()))
+        fits, search = OptionSearch(head_type, shape, weighted, settings).run(options)
+        layer = DecisionLayer(
+            OodScorer(shape).fit(data.train.latents), Calibration(settings=decision_settings)
+        )
         for fit in fits:
             if not math.isfinite(fit.validation.nll):
                 raise UserError(

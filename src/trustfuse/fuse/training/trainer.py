@@ -22,7 +22,7 @@ from trustfuse.fuse.training.settings import Metric
 T = TypeVar("T")
 
 _NLL_WEIGHT = 0.2
-_LEAST_GAIN = 5e-4
+_MIN_GAIN = 5e-4
 _STEPS_OF_PATIENCE = 1000
 
 
@@ -81,7 +81,7 @@ class Adam:
                 parameter.grad = None
 
 
-def usual_batch_size(rows: int) -> int:
+def default_batch_size(rows: int) -> int:
     return min(max(math.ceil(rows / 12), 16), 1024)
 
 
@@ -121,11 +121,11 @@ class Validation(NamedTuple):
     nll: float
 
     @property
-    def merit(self) -> float:
+    def score(self) -> float:
         """Higher is better.
 
         On a few hundred rows the metric moves in jumps, and its first peak is often a head that is
-        barely trained, so the likelihood has a say too.
+        barely trained, so the likelihood counts too.
         """
         if math.isnan(self.nll):
             return -math.inf
@@ -182,16 +182,17 @@ class Trainer:
     ) -> None:
         """Run `step` (by default the head's) on `source` (by default `train`), epoch by epoch.
 
-        Stops early and keeps the weights of best `merit`, by default the validation score. With
-        `epochs` and no `merit`, as in a stage that makes no predictions yet, it runs that many.
+        `merit` scores each epoch, by default on the validation rows; higher is better. Training
+        stops early and keeps the best weights. With `epochs` and no `merit`, as in a stage that
+        makes no predictions yet, it runs that many.
         `options` gives a stage its own learning rate, decay or batch size.
         """
         options = options or head.options
         step = step or head.step
         source = self.train if source is None else source
         if merit is None and epochs is None:
-            merit = lambda: self.validate(head).merit  # noqa: E731
-        size = options.batch_size or usual_batch_size(len(source))
+            merit = lambda: self.validate(head).score  # noqa: E731
+        size = options.batch_size or default_batch_size(len(source))
         patience = min(options.patience, math.ceil(_STEPS_OF_PATIENCE * size / len(source)))
         trained = head.parameters() if parameters is None else parameters
         optimizer = Adam(trained, options.learning_rate, options.weight_decay)
@@ -210,7 +211,7 @@ class Trainer:
                 continue
             with torch.no_grad():
                 score = merit()
-            if score > best + _LEAST_GAIN:
+            if score > best + _MIN_GAIN:
                 best, kept = score, epoch
                 state = {name: value.clone() for name, value in head.state_dict().items()}
             elif epoch - kept >= patience:

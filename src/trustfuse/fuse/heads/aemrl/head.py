@@ -26,7 +26,7 @@ from trustfuse.fuse.heads.late_fusion import experts_loss, experts_output
 from trustfuse.fuse.layers import StackedLinear, projections
 from trustfuse.fuse.maths import blend, cross_entropy, shares, symmetric_kl
 
-_LEAST_RELEVANCE = 1e-3
+_MIN_RELEVANCE = 1e-3
 _RELEVANCE_RATE = 0.1
 
 
@@ -55,7 +55,7 @@ class AemrlOptions(HeadOptions):
     fusion: Literal["adaptive", "average"] = "adaptive"
 
 
-class Reading(NamedTuple):
+class ModalityOutputs(NamedTuple):
     evidence: Tensor
     """(rows, modalities, questions, answers), from the generators alone."""
     uncertainty: Tensor
@@ -69,7 +69,7 @@ class Reading(NamedTuple):
 
 
 class Aemrl(Head):
-    """Per-class evidence steers a factorisation, and conflict scales the fused evidence down."""
+    """Uncertainty conditions a factorisation, and conflict scales the fused evidence down."""
 
     Options = AemrlOptions
     options: AemrlOptions
@@ -90,69 +90,69 @@ class Aemrl(Head):
             modalities, 2 * options.factors, shape.questions * shape.answers
         )
         self.critics = Critics(shape, options.factors)
-        self.register_buffer("relevance", torch.full((modalities,), _LEAST_RELEVANCE))
+        self.register_buffer("relevance", torch.full((modalities,), _MIN_RELEVANCE))
 
-    def read(self, batch: Batch) -> Reading:
+    def encode(self, batch: Batch) -> ModalityOutputs:
         latents = self.projections(batch.features).transpose(0, 1)
         logits = self.generators(latents)
         evidence = evidence_of(logits, batch.present, exponential=True)
         uncertainty = vacuity(evidence).mean(dim=-1)
-        # A signal that steers: no loss may bend it to get other factors or weights.
-        signal = uncertainty.detach() * self.options.evidential
-        shared, unique = self.factors(latents, signal.T)
+        # Detached, so that no loss changes the uncertainty to get other factors or weights.
+        condition = uncertainty.detach() * self.options.evidential
+        shared, unique = self.factors(latents, condition.T)
         added = self.readout(torch.cat([shared, unique], dim=-1)).transpose(0, 1)
         weights = batch.equal_shares
         if self.options.fusion == "adaptive":
-            weights = shares(self.relevance * (1 - signal).clamp(min=1e-6) * batch.present)
-        return Reading(
+            weights = shares(self.relevance * (1 - condition).clamp(min=1e-6) * batch.present)
+        return ModalityOutputs(
             evidence, uncertainty, shared, unique, logits + added.view_as(logits), weights
         )
 
-    def _fuse(self, reading: Reading, present: Tensor) -> tuple[Tensor, Tensor]:
-        views = evidence_of(reading.logits, present, exponential=True)
-        return views, conflict_scaled(views, reading.weights, present, self.options.conflict_scale)
+    def _fuse(self, outputs: ModalityOutputs, present: Tensor) -> tuple[Tensor, Tensor]:
+        views = evidence_of(outputs.logits, present, exponential=True)
+        return views, conflict_scaled(views, outputs.weights, present, self.options.conflict_scale)
 
     def probabilities(self, batch: Batch) -> Tensor:
         if not self.options.evidential:
             return self(batch).probs
-        return mean_probs(self._fuse(self.read(batch), batch.present)[1])
+        return mean_probs(self._fuse(self.encode(batch), batch.present)[1])
 
     def forward(self, batch: Batch) -> Output:
-        reading = self.read(batch)
+        outputs = self.encode(batch)
         if not self.options.evidential:
-            return experts_output(reading.logits, reading.weights, batch)
-        views, fused = self._fuse(reading, batch.present)
+            return experts_output(outputs.logits, outputs.weights, batch)
+        views, fused = self._fuse(outputs, batch.present)
         output = opinion_output(fused, views, batch.present)
-        readings = {
-            "uncertainty": reading.uncertainty,
-            "projector_norm": self.factors.projector_norm(reading.uncertainty.T).T,
+        by_modality = {
+            "uncertainty": outputs.uncertainty,
+            "projector_norm": self.factors.projector_norm(outputs.uncertainty.T).T,
         }
         return replace(
-            output, trust=reading.weights, by_modality={**output.by_modality, **readings}
+            output, trust=outputs.weights, by_modality={**output.by_modality, **by_modality}
         )
 
     def loss(self, batch: Batch, epoch: int) -> Tensor:
-        options, reading = self.options, self.read(batch)
-        loss = self._factor_loss(reading, batch)
+        options, outputs = self.options, self.encode(batch)
+        loss = self._factor_loss(outputs, batch)
         if not options.evidential:
-            return loss + experts_loss(reading.logits, reading.weights, batch)
+            return loss + experts_loss(outputs.logits, outputs.weights, batch)
         kl_weight = min(1.0, epoch / options.annealing_epochs)
         own = evidential_loss(
-            reading.evidence, batch.targets, kl_weight, batch.present, gradient_only=self.training
+            outputs.evidence, batch.targets, kl_weight, batch.present, gradient_only=self.training
         )
         own = own + options.orthogonality_weight * self.generators.overlap()
-        fused = self._fuse(reading, batch.present)[1]
-        return (
-            loss + options.evidence_weight * own + cross_entropy((fused + 1).log(), batch.targets)
-        )
+        fused = self._fuse(outputs, batch.present)[1]
+        # Not log1p, which can take twenty times as long as log on AMD processors.
+        fused_logits = (fused + 1).log()
+        return loss + options.evidence_weight * own + cross_entropy(fused_logits, batch.targets)
 
-    def _factor_loss(self, reading: Reading, batch: Batch) -> Tensor:
+    def _factor_loss(self, outputs: ModalityOutputs, batch: Batch) -> Tensor:
         """The factors' objective and the second critic's. Also updates the running relevance."""
-        bounds = self.critics(reading.shared, reading.unique, batch)
-        estimate = (bounds.shared + bounds.unique).detach().clamp(min=_LEAST_RELEVANCE)
+        bounds = self.critics(outputs.shared, outputs.unique, batch)
+        estimate = (bounds.shared + bounds.unique).detach().clamp(min=_MIN_RELEVANCE)
         self.relevance = self.relevance.lerp(estimate, _RELEVANCE_RATE * batch.present.any(dim=0))
         information = (self.options.unique_weight * bounds.unique_upper - bounds.shared).sum()
-        overlap = correlation(reading.shared, reading.unique, batch.present.T)
+        overlap = correlation(outputs.shared, outputs.unique, batch.present.T)
         return self.options.factor_weight * (information + overlap) - bounds.unique.sum()
 
 

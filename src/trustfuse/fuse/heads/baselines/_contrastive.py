@@ -18,7 +18,7 @@ from trustfuse.fuse.heads.baselines._networks import NetworkHead, NetworkOptions
 from trustfuse.fuse.layers import LinearClassifier
 from trustfuse.fuse.maths import cross_entropy, masked_mean, weighted
 from trustfuse.fuse.scaling import LENGTH
-from trustfuse.fuse.training.trainer import Adam, Trainer, usual_batch_size
+from trustfuse.fuse.training.trainer import Adam, Trainer, default_batch_size
 
 _NO_SCORE = -1e4
 Objective = Callable[[Batch], tuple[Tensor, Tensor]]
@@ -96,7 +96,7 @@ class ProbedHead(NetworkHead):
             loss, codes = objective(batch)
             optimizer.minimize(loss + cross_entropy(self._logits(codes, batch), batch.targets))
 
-        usual = min(usual_batch_size(len(trainer.train)), _MOST_CONTRASTED)
+        usual = min(default_batch_size(len(trainer.train)), _MOST_CONTRASTED)
         size = self.options.batch_size or usual
         trainer.descend(self, step, options=self.options.model_copy(update={"batch_size": size}))
 

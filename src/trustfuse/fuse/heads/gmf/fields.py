@@ -22,8 +22,9 @@ _COVARIANCE_ROWS = 256
 class Fields(nn.Module):
     """`count` two-layer velocity networks, run as one batched product.
 
-    Between independent white ends the best velocity is z (2t - 1) / (t^2 + (1 - t)^2). For `white`
-    points each field starts there, and learns a gain an axis and a correction.
+    Between independent standard normal ends the best velocity is z (2t - 1) / (t^2 + (1 - t)^2).
+    For `white` (whitened) points each field starts there, and learns a correction and a gain for
+    each axis.
     """
 
     def __init__(self, count: int, width: int, *, white: bool) -> None:

@@ -16,7 +16,7 @@ from trustfuse.fuse.maths import entropy, masked_softmax, present_pairs
 
 class Gates(NamedTuple):
     intra: Tensor
-    """(rows, M): the transport cost, or the entropy that stands in for it."""
+    """(rows, M): the transport cost, or the entropy that replaces it."""
     weights: Tensor
     consistency: Tensor
 
@@ -38,11 +38,11 @@ def fusion_weights(intra: Tensor, inter: Tensor, present: Tensor, options: GmfOp
     r_k = sigmoid(theta - intra_k). With `mean_support` the r_k are first scaled to sum to one.
     """
     log_reliability = logsigmoid(options.reliability_threshold - intra)[:, :, None]
-    strangers = ~present_pairs(present)
+    not_pairs = ~present_pairs(present)
     if options.mean_support:
         lowest = torch.finfo(intra.dtype).min
-        log_reliability = torch.where(strangers, lowest, log_reliability).log_softmax(dim=1)
-    support = (log_reliability - inter / options.sensitivity).masked_fill(strangers, -math.inf)
+        log_reliability = torch.where(not_pairs, lowest, log_reliability).log_softmax(dim=1)
+    support = (log_reliability - inter / options.sensitivity).masked_fill(not_pairs, -math.inf)
     log_gate = math.log(options.gate_scale) + support.logsumexp(dim=1)
     log_gate = log_gate.logaddexp(log_gate.new_tensor(math.log(options.gate_floor)))
     return masked_softmax(log_gate - intra / options.temperature, present)

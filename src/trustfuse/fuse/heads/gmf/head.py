@@ -1,6 +1,8 @@
 """Geometry-based multimodal fusion (arXiv 2605.31193), with costs that hold on frozen features.
 
-`transport.options` lists each departure from the printed method.
+Each modality gives evidence for the classes. Velocity fields (`fields.py`) give transport costs
+(`transport.py`), and the gates (`gates.py`) turn those into weights on the evidence. `options.py`
+lists each departure from the printed method.
 """
 
 from dataclasses import replace
@@ -21,13 +23,15 @@ from trustfuse.fuse.heads.evidential import (
 )
 from trustfuse.fuse.heads.gmf.gates import Gates, gates, pair_mean, worst_mismatch
 from trustfuse.fuse.heads.gmf.options import GmfOptions
-from trustfuse.fuse.heads.gmf.spaces import Placed, WhiteSpace, shared_space
 from trustfuse.fuse.heads.gmf.transport import (
     REFERENCE_ROWS,
+    FieldInputs,
     Geometry,
     TransportCosts,
+    WhitenedSpace,
     fit_geometry,
     fit_space,
+    shared_space,
 )
 from trustfuse.fuse.layers import LinearClassifier, PerModality, classifiers, projections
 from trustfuse.fuse.maths import TINY, average, blend, weighted
@@ -45,7 +49,7 @@ class Gmf(Head):
         super().__init__(shape, options)
         self.geometry = Geometry(len(shape.widths), options)
         if options.whiten:
-            self.space = WhiteSpace(shape, options.width)
+            self.space = WhitenedSpace(shape, options.width)
             self.classifiers = classifiers(shape)
         else:
             self.projections = projections(shape, options.width)
@@ -59,8 +63,8 @@ class Gmf(Head):
         logits = self.classifiers(features)
         return evidence_of(logits, present, exponential=self.options.exponential)
 
-    def read(self, batch: Batch) -> tuple[Tensor, Placed]:
-        """Each modality's evidence, and where the row lies for the fields."""
+    def encode(self, batch: Batch) -> tuple[Tensor, FieldInputs]:
+        """Each modality's evidence, and the points that the fields start from."""
         if self.options.whiten:
             return self._evidence(batch.features, batch.present), self.space(batch)
         latents = self.projections(batch.features)
@@ -80,15 +84,15 @@ class Gmf(Head):
         return weighted(fused, gate.consistency) if discounted else fused, gate
 
     def forward(self, batch: Batch) -> Output:
-        (views, placed), present = self.read(batch), batch.present
-        costs = self.geometry(placed)
+        (views, inputs), present = self.encode(batch), batch.present
+        costs = self.geometry(inputs)
         fused, gate = self._fuse(views, costs, batch)
-        readings = {
+        by_modality = {
             "intra_cost": gate.intra * present,
             "inter_cost": pair_mean(costs.inter, present, dim=1),
         }
         if self.options.steps > 1:
-            readings["straightness"] = torch.where(present, costs.straightness, 1.0)
+            by_modality["straightness"] = torch.where(present, costs.straightness, 1.0)
         output = opinion_output(fused, views, present)
         return replace(
             output,
@@ -96,12 +100,12 @@ class Gmf(Head):
             risk=blend(gate.intra, batch.equal_shares) + pair_mean(costs.inter, present),
             mismatch=worst_mismatch(costs.residuals, present),
             details={**output.details, "consistency": gate.consistency},
-            by_modality={**output.by_modality, **readings},
+            by_modality={**output.by_modality, **by_modality},
         )
 
     def task_loss(self, views: Tensor, costs: TransportCosts, batch: Batch) -> Tensor:
         """Eq. 11 and 13."""
-        options, targets, lean = self.options, batch.targets, self.training
+        options, targets, gradient_only = self.options, batch.targets, self.training
         fused, gate = self._fuse(views, costs, batch)
         opinions, counted = fused[:, None], batch.present.any(dim=1, keepdim=True)
         if options.modality_losses:
@@ -109,21 +113,21 @@ class Gmf(Head):
             counted = torch.cat([counted, batch.present], dim=1)
         if options.misleading_kl:
             task = evidential_loss(
-                opinions, targets, options.kl_weight, counted, gradient_only=lean
+                opinions, targets, options.kl_weight, counted, gradient_only=gradient_only
             )
         else:
             kl = options.kl_weight * kl_to_uniform(opinions)
             task = average(expected_cross_entropy(opinions, targets) + kl, targets, counted)
         conflict = (1 - gate.consistency).clamp(min=0) ** options.conflict_exponent
-        unearned = kl_to_uniform(fused, gradient_only=lean)
-        penalty = weighted(unearned, options.conflict_weight * conflict)
+        fused_kl = kl_to_uniform(fused, gradient_only=gradient_only)
+        penalty = weighted(fused_kl, options.conflict_weight * conflict)
         return task + average(penalty, targets)
 
     def loss(self, batch: Batch, epoch: int) -> Tensor:
         """Eq. 14, with lambda_geo = 1. The two terms share no parameter."""
-        views, placed = self.read(batch)
-        geometric = self.geometry.loss(placed.starts, batch.present)
-        return self.task_loss(views, self.geometry(placed), batch) + geometric
+        views, inputs = self.encode(batch)
+        geometric = self.geometry.loss(inputs.starts, batch.present)
+        return self.task_loss(views, self.geometry(inputs), batch) + geometric
 
     def prepare(self, trainer: Trainer) -> None:
         if self.options.whiten:
@@ -131,34 +135,38 @@ class Gmf(Head):
 
     def fit(self, trainer: Trainer) -> None:
         if self.options.whiten:
-            self._fit_in_turn(trainer)
+            self._fit_in_stages(trainer)
         else:
-            self._fit_together(trainer)
+            self._fit_jointly(trainer)
 
-    def _fit_together(self, trainer: Trainer) -> None:
+    def _fit_jointly(self, trainer: Trainer) -> None:
         """Algorithm 1. The projection moves, so the clean reference is renewed every epoch."""
         reference = trainer.validation.sample(REFERENCE_ROWS)
 
-        def merit() -> float:
+        def score() -> float:
             if self.options.standardise or self.options.relative:
-                self.geometry.calibrate(self.read(reference)[1], reference.present)
-            return trainer.validate(self).merit
+                self.geometry.calibrate(self.encode(reference)[1], reference.present)
+            return trainer.validate(self).score
 
-        trainer.descend(self, merit=merit)
+        trainer.descend(self, merit=score)
 
-    def _fit_in_turn(self, trainer: Trainer) -> None:
+    def _fit_in_stages(self, trainer: Trainer) -> None:
         """In a fixed space no cost depends on the classifier, so each row's is found just once."""
         train, validation = fit_geometry(self, self.space, self.geometry, trainer)
 
-        def read(batch: Batch, costs: TransportCosts) -> tuple[Tensor, TransportCosts, Batch]:
+        def fusion_inputs(
+            batch: Batch, costs: TransportCosts
+        ) -> tuple[Tensor, TransportCosts, Batch]:
             return self._evidence(batch.features, batch.present), costs.take(batch.rows), batch
 
         def predict(batch: Batch) -> Tensor:
-            return mean_probs(self._fuse(*read(batch, validation))[0])
+            return mean_probs(self._fuse(*fusion_inputs(batch, validation))[0])
 
         trainer.descend(
             self,
-            lambda batch, _, optimizer: optimizer.minimize(self.task_loss(*read(batch, train))),
+            lambda batch, _, optimizer: optimizer.minimize(
+                self.task_loss(*fusion_inputs(batch, train))
+            ),
             parameters=self.classifiers.parameters(),
-            merit=lambda: trainer.validate(self, predict).merit,
+            merit=lambda: trainer.validate(self, predict).score,
         )

@@ -41,13 +41,13 @@ class GmfOptions(HeadOptions):
     whiten: bool = True
     """Fields work in fixed principal and canonical coordinates, not in a learned projection."""
     standardise: bool = True
-    """A cost says how far a reading is from those of clean validation rows."""
+    """A cost says how far a measurement is from those of clean validation rows."""
     relative: bool = True
     """A pair's residual counts less what an unrelated source would leave."""
     mean_support: bool = True
     """The gate averages over neighbours. Summed, a bad neighbour shuts a good modality's gate."""
     geometric_mean: bool = True
-    """Evidence is averaged in log space, where a huge value cannot outvote a small weight."""
+    """Evidence is averaged in log space, where a huge value cannot outweigh a small weight."""
     discount: bool = True
     """At inference the fused evidence is multiplied by consistency."""
     modality_losses: bool = True

@@ -7,18 +7,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from trustfuse.fuse.heads.trust.constants import (
+    CALIBRATION_PRIOR_STD,
+    LBFGS_ITERATIONS,
+    TERM_SCALES,
+)
 from trustfuse.fuse.maths import cross_entropy
 
-_ITERATIONS = 60
-_UNITS = (5.0, 2.0, 0.5, 0.5)
-"""Each term's usual size, so that the weights are of order one."""
 
-
-def minimise(module: nn.Module, loss: Callable[[], Tensor], rows: int, spread: float) -> None:
+def minimise(module: nn.Module, loss: Callable[[], Tensor], rows: int, prior_std: float) -> None:
     """Move the module's parameters to the least `loss`, a mean over `rows`, by L-BFGS.
 
-    The prior is Gaussian, of deviation `spread` round the present values, so a parameter that
-    the rows say nothing of keeps its default.
+    The prior is Gaussian, centred on the present values, so a parameter that the rows say nothing
+    of keeps its default.
     """
     from scipy.optimize import minimize
 
@@ -27,12 +28,12 @@ def minimise(module: nn.Module, loss: Callable[[], Tensor], rows: int, spread: f
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         vector_to_parameters(torch.as_tensor(point).to(start), parameters)
-        moved = (parameters_to_vector(parameters) - start).square().sum()
-        value = loss() + moved / (2 * spread**2 * max(rows, 1))
-        slopes = torch.autograd.grad(value, parameters)
-        return value.item(), parameters_to_vector(slopes).double().cpu().numpy()
+        penalty = (parameters_to_vector(parameters) - start).square().sum()
+        value = loss() + penalty / (2 * prior_std**2 * max(rows, 1))
+        gradients = torch.autograd.grad(value, parameters)
+        return value.item(), parameters_to_vector(gradients).double().cpu().numpy()
 
-    limits = {"maxiter": _ITERATIONS, "maxfun": 2 * _ITERATIONS, "ftol": 1e-6}
+    limits = {"maxiter": LBFGS_ITERATIONS, "maxfun": 2 * LBFGS_ITERATIONS, "ftol": 1e-6}
     with torch.enable_grad():
         found = minimize(
             objective, start.double().cpu().numpy(), method="L-BFGS-B", jac=True, options=limits
@@ -40,9 +41,9 @@ def minimise(module: nn.Module, loss: Callable[[], Tensor], rows: int, spread: f
     vector_to_parameters(torch.as_tensor(found.x).to(start), parameters)
 
 
-class Evidence(nn.Module):
+class EvidenceCalibrator(nn.Module):
     """Logits are a weighted sum of four terms: the kernel's scores, the same in units of each
-    answer's deviation (which rare answers need), the log prior, and the network's logits.
+    answer's deviation (which rare answers need), the log prior, and the MLP's logits.
     """
 
     def __init__(self, experts: int) -> None:
@@ -53,7 +54,7 @@ class Evidence(nn.Module):
         def loss() -> Tensor:
             return cross_entropy(self._logits(terms), targets, present)
 
-        minimise(self, loss, len(targets), spread=1.5)
+        minimise(self, loss, len(targets), CALIBRATION_PRIOR_STD)
 
     def forward(self, terms: Tensor, prior: Tensor) -> Tensor:
         return self._logits(terms).log_softmax(dim=-1) - prior.log()
@@ -62,9 +63,11 @@ class Evidence(nn.Module):
         return (terms * self.weights[:, :, None, None]).sum(dim=2)
 
 
-def terms_of(scores: Tensor, logits: Tensor | None, prior: Tensor) -> Tensor:
+def logit_terms(scores: Tensor, logits: Tensor | None, prior: Tensor) -> Tensor:
     """(rows, experts, 4, questions, answers)."""
-    network = torch.zeros_like(scores) if logits is None else logits.log_softmax(dim=-1)
+    mlp = torch.zeros_like(scores) if logits is None else logits.log_softmax(dim=-1)
     standard = scores * (prior * (1 - prior)).clamp(min=1e-6).rsqrt()
-    terms = scores, standard, prior.log().expand_as(scores), network.clamp(min=-30)
-    return torch.stack([unit * term for unit, term in zip(_UNITS, terms, strict=True)], dim=2)
+    terms = scores, standard, prior.log().expand_as(scores), mlp.clamp(min=-30)
+    return torch.stack(
+        [scale * term for scale, term in zip(TERM_SCALES, terms, strict=True)], dim=2
+    )

@@ -1,44 +1,52 @@
-"""How far each sign of damage lies outside its range on clean held-out rows."""
+"""Out-of-distribution scores: how far an input lies outside the range of clean held-out rows."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
+from trustfuse.fuse.heads.trust.constants import (
+    CHI_SQUARE_MEDIAN,
+    FAMILIAR_PROBE_RANGE,
+    MAX_NOISE_WIDTH,
+    MAX_Z,
+    MEAN_SHARE_RANGE,
+    MIN_STD,
+    MINOR_AXES,
+    NOISE_DISTANCE_RANGE,
+    NOISE_SHARE_RANGE,
+    QUANTILE_Z,
+    QUANTILES,
+    TWO_SIDED_PENALTY,
+)
 from trustfuse.fuse.maths import ramp
-
-_QUANTILES = (0.1, 0.5, 0.9)
-_DEVIATIONS = 1.2816
-"""From a Gaussian's median to those quantiles."""
-_LEAST_SPREAD = 0.02
-_FARTHEST = 50.0
-_FAMILIAR = (0.5, 0.8)
-"""The probe's answers, of 0 for clean and 1 for a copy, between which damage becomes familiar."""
+from trustfuse.fuse.scaling import LENGTH
 
 
-class Signs(NamedTuple):
+class DamageFeatures(NamedTuple):
     probe: Tensor
-    """Likeness to the damaged copies."""
-    surprise: Tensor
-    """Unlikeness to every clean training row."""
-    length: Tensor
+    """The output of a regression whose target is 0 for clean rows and 1 for damaged copies."""
+    variance: Tensor
+    """The predictive variance of a Gaussian process on clean rows, as log odds."""
+    radius: Tensor
     """The log distance from the mean row."""
-    size: Tensor
-    """The log distance from zero: a blank input stirs few features."""
-    static: Tensor
-    """From 0 to 1: whether the trouble is white noise."""
+    norm: Tensor
+    """The log distance from zero: a blank input activates few features."""
+    white_noise: Tensor
+    """From 0 to 1: whether the damage is white noise."""
 
 
-class Symptoms(NamedTuple):
+class DamageScores(NamedTuple):
     """Each is (rows, modalities), and zero where the modality is absent."""
 
     damage: Tensor
-    """The worst sign plus half of the others, in deviations."""
+    """The highest z-score plus half of the other positive ones."""
     total: Tensor
-    """All signs in full, which best tells which of two inputs is at fault."""
+    """The sum of the positive z-scores, which best tells which of two inputs is at fault."""
     familiar: Tensor
     """From 0 to 1: whether the expert has learnt from damage like this."""
-    static: Tensor
+    white_noise: Tensor
 
 
 class DamageScorer(nn.Module):
@@ -46,26 +54,61 @@ class DamageScorer(nn.Module):
 
     def __init__(self, modalities: int) -> None:
         super().__init__()
-        shape = len(_QUANTILES), modalities, len(Signs._fields)
+        shape = len(QUANTILES), modalities, len(DamageFeatures._fields)
         self.register_buffer("quantiles", torch.zeros(shape))
 
-    def fit(self, signs: Tensor, present: Tensor) -> None:
-        for m, there in enumerate(present.T):
-            if there.any():
-                self.quantiles[:, m] = signs[there, m].quantile(signs.new_tensor(_QUANTILES), dim=0)
+    def fit(self, features: Tensor, present: Tensor) -> None:
+        for m, rows in enumerate(present.T):
+            if rows.any():
+                levels = features.new_tensor(QUANTILES)
+                self.quantiles[:, m] = features[rows, m].quantile(levels, dim=0)
 
-    def scores(self, signs: Tensor) -> Tensor:
-        """In deviations, each tail having its own."""
-        low, middle, high = self.quantiles
-        spread = torch.where(signs > middle, high - middle, middle - low) / _DEVIATIONS
-        return ((signs - middle) / spread.clamp(min=_LEAST_SPREAD)).clamp(-_FARTHEST, _FARTHEST)
+    def z_scores(self, features: Tensor) -> Tensor:
+        """Each tail has its own standard deviation."""
+        low, median, high = self.quantiles
+        std = torch.where(features > median, high - median, median - low) / QUANTILE_Z
+        return ((features - median) / std.clamp(min=MIN_STD)).clamp(-MAX_Z, MAX_Z)
 
-    def forward(self, signs: Tensor, present: Tensor) -> Symptoms:
-        scores = Signs(*self.scores(signs).unbind(dim=-1))
-        # Either tail of a distance is suspect, so it takes more to be as rare.
-        distances = torch.maximum(scores.length.abs(), scores.size.abs()) - 0.5
-        each = torch.stack([scores.probe, scores.surprise, distances])
-        raw = Signs(*signs.unbind(dim=-1))
-        worst, total = each.amax(dim=0), each.relu().sum(dim=0)
-        found = worst + (total - worst.relu()) / 2, total, ramp(raw.probe, *_FAMILIAR), raw.static
-        return Symptoms(*(values * present for values in found))
+    def forward(self, features: Tensor, present: Tensor) -> DamageScores:
+        raw = DamageFeatures(*features.unbind(dim=-1))
+        z = DamageFeatures(*self.z_scores(features).unbind(dim=-1))
+        distance = torch.maximum(z.radius.abs(), z.norm.abs()) - TWO_SIDED_PENALTY
+        each = torch.stack([z.probe, z.variance, distance])
+        highest, total = each.amax(dim=0), each.relu().sum(dim=0)
+        damage = highest + (total - highest.relu()) / 2
+        scores = damage, total, ramp(raw.probe, *FAMILIAR_PROBE_RANGE), raw.white_noise
+        return DamageScores(*(values * present for values in scores))
+
+
+class WhiteNoiseDetector(nn.Module):
+    """Real inputs have little energy on an embedding's minor axes, and noise has as much on all."""
+
+    minor_axes: Tensor
+    """(width, axes): the principal axes of least variance. With none, no row counts as noisy."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("minor_axes", torch.zeros(width, 0))
+
+    def fit(self, rows: Tensor) -> None:
+        if rows.shape[1] <= MAX_NOISE_WIDTH:
+            held_out, rest = rows[::8], rows[torch.arange(len(rows)) % 8 > 0]
+            axes = torch.linalg.eigh(rest.T @ rest).eigenvectors
+            self.minor_axes = axes[:, :MINOR_AXES].contiguous()
+            # Where clean rows look like noise themselves, the detector is switched off.
+            if self._noise_share(held_out).median() > NOISE_SHARE_RANGE[0] / 2:
+                self.minor_axes = self.minor_axes[:, :0]
+
+    def forward(self, rows: Tensor, zero: Tensor) -> Tensor:
+        """From 0 to 1, for centred `rows` in which a vector of zeros would stand at `zero`."""
+        if not self.minor_axes.numel():
+            return rows.new_zeros(len(rows))
+        mean_share = 1 - rows @ zero / zero.square().sum().clamp(min=1e-6)
+        usable = 1 - ramp(rows.norm(dim=1) / LENGTH, *NOISE_DISTANCE_RANGE)
+        noisy = ramp(self._noise_share(rows), *NOISE_SHARE_RANGE)
+        return noisy * ramp(mean_share, *MEAN_SHARE_RANGE) * usable
+
+    def _noise_share(self, rows: Tensor) -> Tensor:
+        # The median, because a shifted row is large on a few of these axes, and noise on all.
+        typical = (normalize(rows) @ self.minor_axes).square().median(dim=1).values
+        return typical * len(self.minor_axes) / CHI_SQUARE_MEDIAN

@@ -1,4 +1,4 @@
-"""The experts: kernel ridge regression and, for more rows than a kernel can hold, a network."""
+"""The experts: kernel ridge regression and, for more rows than a kernel can hold, small MLPs."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,48 +9,124 @@ from torch import Tensor, nn
 from trustfuse.core.rows import UNKNOWN
 from trustfuse.fuse.batch import Batch, Output, Shape
 from trustfuse.fuse.head import Head, HeadOptions
-from trustfuse.fuse.heads.trust.damage import Signs
-from trustfuse.fuse.heads.trust.features import Space, squared_distances
+from trustfuse.fuse.heads.trust.constants import (
+    AUXILIARY_GAMMA,
+    AUXILIARY_RIDGE,
+    LANDMARKS,
+    MLP_HIDDEN,
+    MLP_PRIOR_PRECISION,
+    PCA_COMPONENTS,
+    ROOT_TOLERANCE,
+)
+from trustfuse.fuse.heads.trust.damage import DamageFeatures, WhiteNoiseDetector
 from trustfuse.fuse.heads.trust.folds import CLEAN, NO_FOLD, FoldedRows
 from trustfuse.fuse.heads.trust.kernel_ridge import (
-    USUAL,
+    Kernel,
     KernelRidge,
     PredictiveVariance,
     choose_kernel,
-    spread,
+    fixed_sample,
+    squared_distances,
 )
 from trustfuse.fuse.layers import LinearClassifier, PerModality, classifiers, projections
 from trustfuse.fuse.linalg import principal_axes
 from trustfuse.fuse.maths import blend, cross_entropy, weighted
-from trustfuse.fuse.scaling import ColumnScaler, Scaler
+from trustfuse.fuse.scaling import EMBEDDING_WIDTH, LENGTH, ColumnScaler, Scaler
 from trustfuse.fuse.training.trainer import Trainer
 
-AXES = 96
-"""The length of a sketch: the part of a modality that the others try to guess."""
-_LANDMARKS = 900
-_HIDDEN = 128
-_PRIOR_PRECISION = 4.0
 
-
-class Readings(NamedTuple):
+class ExpertOutputs(NamedTuple):
     scores: Tensor
     """(rows, modalities + 1, questions, answers): p - prior by least squares, the joint's last."""
-    signs: Tensor
-    """(rows, modalities, signs), in the order of `Signs`."""
-    sketches: Tensor
-    """(rows, modalities, AXES)."""
-    guesses: Tensor
-    """(rows, modalities, modalities, AXES): each modality's guess at each one's sketch."""
+    damage_features: Tensor
+    """(rows, modalities, features), in the order of `DamageFeatures`."""
+    projections: Tensor
+    """(rows, modalities, components): each input's PCA projection."""
+    predicted_projections: Tensor
+    """(rows, modalities, modalities, components): from each modality, of each modality."""
 
-    def take(self, rows: Tensor) -> "Readings":
-        return Readings(*(values[rows] for values in self))
+    def take(self, rows: Tensor) -> "ExpertOutputs":
+        return ExpertOutputs(*(values[rows] for values in self))
 
-    def then(self, *others: "Readings") -> "Readings":
-        return Readings(*map(torch.cat, zip(self, *others, strict=True)))
+    @classmethod
+    def join(cls, parts: Sequence["ExpertOutputs"]) -> "ExpertOutputs":
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
-class View(nn.Module):
-    """One modality's training rows, and what is fitted on them."""
+class FeatureMap(nn.Module):
+    """Maps one modality's scaled rows to the points that kernels compare, of length about one.
+
+    An embedding's length says more of its input's quality than of its class, so it is set to one
+    and returned separately. An embedding without negative values is a histogram of activations,
+    whose square roots compare better (the Hellinger distance).
+    """
+
+    zero: Tensor
+    """Where a raw vector of zeros lies after scaling."""
+    unit: Tensor
+    """The raw size of one scaled unit of each column."""
+    mean: Tensor
+    factor: Tensor
+    is_embedding: Tensor
+    takes_roots: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.white_noise = WhiteNoiseDetector(width)
+        for name in ("zero", "unit", "mean", "factor"):
+            self.register_buffer(name, torch.zeros(width))
+        for name in ("is_embedding", "takes_roots"):
+            self.register_buffer(name, torch.tensor(False))
+
+    def fit(self, rows: Tensor, scaler: ColumnScaler) -> None:
+        self.zero = -scaler.origin * scaler.factor
+        self.unit = torch.where(scaler.factor > 0, 1 / scaler.factor, 0.0)
+        self.factor = torch.full_like(self.factor, 1 / LENGTH)
+        if len(rows) < 2:
+            return
+        self.is_embedding = (scaler.factor > 0).sum() >= EMBEDDING_WIDTH
+        self.takes_roots = self.is_embedding & (rows - self.zero > -ROOT_TOLERANCE).all()
+        if self.takes_roots:
+            variance, self.mean = torch.var_mean(self._roots(rows), dim=0)
+            factor = (variance + variance[scaler.factor > 0].median()).clamp(min=1e-12).rsqrt()
+            self.factor = factor / (variance * factor.square()).sum().sqrt().clamp(min=1e-6)
+        elif self.is_embedding:
+            self.white_noise.fit(rows)
+
+    def forward(self, rows: Tensor, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Points, at the origin where absent; and their distances from the mean and from zero."""
+        values = self._roots(rows) if self.takes_roots else rows - self.zero
+        points = (values - self.mean if self.takes_roots else rows) * self.factor * present[:, None]
+        radii, norms = (v.norm(dim=1).clamp(min=1e-2) for v in (points, values * self.factor))
+        return (points / radii[:, None] if self.is_embedding else points), radii, norms
+
+    def directions(self, rows: Tensor) -> Tensor:
+        """(rows, 2, width): unit vectors in the encoder's own axes, as stored and centred."""
+        both = torch.stack([rows - self.zero, rows], dim=1) * self.unit
+        return nn.functional.normalize(both, dim=-1)
+
+    def _roots(self, rows: Tensor) -> Tensor:
+        return (rows - self.zero).clamp(min=0).sqrt()
+
+
+class _KernelInputs(NamedTuple):
+    """What is computed from one modality's rows before any regression, and so serves all folds."""
+
+    distances: Tensor
+    """(rows, support rows), squared."""
+    radii: Tensor
+    norms: Tensor
+    white_noise: Tensor
+    projections: Tensor
+
+
+class ModalityExpert(nn.Module):
+    """One modality's support rows, and three kernel regressions on them.
+
+    `classifier` predicts the answers. `auxiliary` predicts whether a row is a damaged copy (the
+    damage probe), and every modality's PCA projection. `variance` is that of a Gaussian process on
+    the `landmarks`, a sample of the clean rows.
+    """
 
     support: Tensor
     landmarks: Tensor
@@ -58,22 +134,33 @@ class View(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.space = Space(width)
-        self.expert, self.aside, self.surprise = KernelRidge(), KernelRidge(), PredictiveVariance()
+        self.feature_map = FeatureMap(width)
+        self.classifier, self.auxiliary = KernelRidge(), KernelRidge()
+        self.variance = PredictiveVariance()
         self.register_buffer("support", torch.zeros(0, width, dtype=torch.float16))
         self.register_buffer("landmarks", torch.zeros(0, dtype=torch.int64))
-        self.register_buffer("axes", torch.zeros(width, AXES))
+        self.register_buffer("axes", torch.zeros(width, PCA_COMPONENTS))
 
-    def place(self, features: Tensor, present: Tensor, clean: Tensor, scaler: ColumnScaler) -> None:
-        self.space.fit(features[present & clean], scaler)
-        points = self.space(features, present)[0]
+    def fit_support(
+        self, features: Tensor, present: Tensor, clean: Tensor, scaler: ColumnScaler
+    ) -> None:
+        self.feature_map.fit(features[present & clean], scaler)
+        points = self.feature_map(features, present)[0]
         self.support = points.half()
-        axes, variances = principal_axes(points[present & clean], AXES)
-        # Half whitened: the first axes are the easiest to guess, but must not drown the rest.
+        axes, variances = principal_axes(points[present & clean], PCA_COMPONENTS)
+        # Half whitened: the first axes are the easiest to predict, but must not outweigh the rest.
         self.axes = axes * (variances.sqrt() * variances.sqrt().sum()).clamp(min=1e-12).rsqrt()
+
+    def kernel_inputs(self, features: Tensor, present: Tensor) -> _KernelInputs:
+        points, radii, norms = self.feature_map(features, present)
+        distances = squared_distances(points, self.support.float())
+        white_noise = self.feature_map.white_noise(features, self.feature_map.zero)
+        return _KernelInputs(distances, radii, norms, white_noise, points @ self.axes)
 
 
 class KernelRidgeExperts(nn.Module):
+    """An expert for each modality, and a joint one on the mean of their squared distances."""
+
     prior: Tensor
     """(questions, answers)."""
     members: Tensor
@@ -82,98 +169,97 @@ class KernelRidgeExperts(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.shape = shape
-        self.modules_by_modality = nn.ModuleList(View(width) for width in shape.widths)
+        self.by_modality = nn.ModuleList(ModalityExpert(width) for width in shape.widths)
         self.joint = KernelRidge()
         self.register_buffer("prior", torch.ones(shape.questions, shape.answers))
         self.register_buffer("members", torch.zeros(0, 0, dtype=torch.bool))
 
     @property
-    def views(self) -> list[View]:
-        return [view for view in self.modules_by_modality if isinstance(view, View)]
+    def experts(self) -> list[ModalityExpert]:
+        return [expert for expert in self.by_modality if isinstance(expert, ModalityExpert)]
 
     def fit(self, rows: FoldedRows, scaler: Scaler, joint: bool) -> None:
         batch, clean = rows.batch, rows.damaged == CLEAN
         answers = self._centred_answers(batch.targets, clean)
-        # Every view holds the clean rows, which the joint expert reads too, then its own copies.
-        held = [clean | (rows.damaged == m) for m in range(len(self.views))]
-        sketches = []
-        for m, (view, own) in enumerate(zip(self.views, held, strict=True)):
-            column = scaler.columns[m]
+        # A support holds the clean rows, which the joint expert reads too, then its own copies.
+        supports = [clean | (rows.damaged == m) for m in range(len(self.experts))]
+        projected = []
+        for m, (expert, own) in enumerate(zip(self.experts, supports, strict=True)):
+            column, features, present = scaler.columns[m], batch.features[m], batch.present[:, m]
             assert isinstance(column, ColumnScaler)
-            view.place(batch.features[m][own], batch.present[own, m], clean[own], column)
-            sketches.append(view.space(batch.features[m], batch.present[:, m])[0] @ view.axes)
-        self.members = torch.stack(held) & batch.present.T
+            expert.fit_support(features[own], present[own], clean[own], column)
+            projected.append(expert.feature_map(features, present)[0] @ expert.axes)
+        auxiliary_targets = torch.cat([~clean[:, None], *projected], dim=1)
+        auxiliary_kernel = Kernel(AUXILIARY_GAMMA, AUXILIARY_RIDGE)
+        self.members = torch.stack(supports) & batch.present.T
         count = int(clean.sum())
-        overall = answers.new_zeros(count, count)
-        for m, (view, own) in enumerate(zip(self.views, held, strict=True)):
-            distances = squared_distances(view.support.float(), view.support.float())
-            overall += distances[:count, :count] / len(self.views)
-            there, learnt = batch.present[own, m], self.members[m]
-            distances, folds = distances[there][:, there], rows.folds[learnt]
-            sound = int(clean[learnt].sum())
+        joint_distances = answers.new_zeros(count, count)
+        for m, (expert, own) in enumerate(zip(self.experts, supports, strict=True)):
+            distances = squared_distances(expert.support.float(), expert.support.float())
+            joint_distances += distances[:count, :count] / len(self.experts)
+            present, used = batch.present[own, m], self.members[m]
+            distances, folds = distances[present][:, present], rows.folds[used]
+            n_clean = int(clean[used].sum())
             kernel = choose_kernel(
-                distances[:sound, :sound], answers[learnt][:sound], folds[:sound]
+                distances[:n_clean, :n_clean], answers[used][:n_clean], folds[:n_clean]
             )
-            view.expert.fit(distances, answers[learnt], folds, kernel)
-            asides = torch.cat([~clean[:, None], *sketches], dim=1)
-            view.aside.fit(distances, asides[learnt], folds, USUAL)
-            view.landmarks = marks = spread(sound, _LANDMARKS).to(folds.device)
-            view.surprise.fit_rows(distances[marks][:, marks], folds[marks])
+            expert.classifier.fit(distances, answers[used], folds, kernel)
+            expert.auxiliary.fit(distances, auxiliary_targets[used], folds, auxiliary_kernel)
+            expert.landmarks = landmarks = fixed_sample(n_clean, LANDMARKS).to(folds.device)
+            expert.variance.fit_rows(distances[landmarks][:, landmarks], folds[landmarks])
             self.members[m] = False
-            self.members[m, : len(there)] = there
+            self.members[m, : len(present)] = present
         count = count if joint else 0
-        given = overall[:count, :count], answers[:count], rows.folds[:count]
+        given = joint_distances[:count, :count], answers[:count], rows.folds[:count]
         self.joint.fit(*given, choose_kernel(*given))
 
-    def forward(self, batch: Batch, without: int | None = None) -> Readings:
-        return self._read(self._measure(batch), without)
+    def forward(self, batch: Batch) -> ExpertOutputs:
+        return self._regress(self._kernel_inputs(batch), without=None)
 
-    def held_out(self, rows: FoldedRows) -> Readings:
-        """Each row as read by experts that have seen no row of its fold."""
-        measured, parts, places = self._measure(rows.batch), [], []
+    def out_of_fold(self, rows: FoldedRows) -> ExpertOutputs:
+        """Each row's outputs from experts that have seen no row of its fold."""
+        inputs, parts, positions = self._kernel_inputs(rows.batch), [], []
         for fold in rows.folds.unique().tolist():
-            places.append(place := (rows.folds == fold).nonzero()[:, 0])
-            own = [tuple(values[place] for values in view) for view in measured]
-            parts.append(self._read(own, None if fold == NO_FOLD else fold))
-        return Readings.then(*parts).take(torch.cat(places).argsort())
+            positions.append(chosen := (rows.folds == fold).nonzero()[:, 0])
+            own = [_KernelInputs(*(values[chosen] for values in each)) for each in inputs]
+            parts.append(self._regress(own, None if fold == NO_FOLD else fold))
+        return ExpertOutputs.join(parts).take(torch.cat(positions).argsort())
 
     def forget_folds(self) -> None:
         for module in self.modules():
             if isinstance(module, KernelRidge):
                 module.forget_folds()
 
-    def _measure(self, batch: Batch) -> list[tuple[Tensor, ...]]:
-        """For each modality: distances to its support, lengths, sizes, static and sketches."""
-        measured: list[tuple[Tensor, ...]] = []
-        for m, view in enumerate(self.views):
-            points, lengths, sizes = view.space(batch.features[m], batch.present[:, m])
-            distances = squared_distances(points, view.support.float())
-            static = view.space.static(batch.features[m], view.space.zero)
-            measured.append((distances, lengths, sizes, static, points @ view.axes))
-        return measured
+    def _kernel_inputs(self, batch: Batch) -> list[_KernelInputs]:
+        return [
+            expert.kernel_inputs(batch.features[m], batch.present[:, m])
+            for m, expert in enumerate(self.experts)
+        ]
 
-    def _read(self, measured: Sequence[tuple[Tensor, ...]], without: int | None) -> Readings:
-        scores, signs, guesses = [], [], []
-        for view, members, (distances, lengths, sizes, static, _) in zip(
-            self.views, self.members, measured, strict=True
-        ):
-            members = members[: distances.shape[1]]
-            distances = distances if members.all() else distances[:, members]
-            scores.append(view.expert(distances, without))
-            aside = view.aside(distances, without)
-            surprise = view.surprise.log_odds(distances[:, view.landmarks], without)
-            signs.append(
-                torch.stack(Signs(aside[:, 0], surprise, lengths.log(), sizes.log(), static))
+    def _regress(self, inputs: Sequence[_KernelInputs], without: int | None) -> ExpertOutputs:
+        scores, damage_features, predicted = [], [], []
+        for expert, members, own in zip(self.experts, self.members, inputs, strict=True):
+            members = members[: own.distances.shape[1]]
+            distances = own.distances if members.all() else own.distances[:, members]
+            scores.append(expert.classifier(distances, without))
+            auxiliary = expert.auxiliary(distances, without)
+            features = DamageFeatures(
+                probe=auxiliary[:, 0],
+                variance=expert.variance.log_odds(distances[:, expert.landmarks], without),
+                radius=own.radii.log(),
+                norm=own.norms.log(),
+                white_noise=own.white_noise,
             )
-            guesses.append(aside[:, 1:].unflatten(1, (len(self.views), AXES)))
+            damage_features.append(torch.stack(features))
+            predicted.append(auxiliary[:, 1:].unflatten(1, (len(self.experts), PCA_COMPONENTS)))
         count = len(self.joint.weights)
-        overall = torch.stack([distances[:, :count] for distances, *_ in measured]).mean(dim=0)
-        scores.append(self.joint(overall, without))
-        return Readings(
+        joint_distances = torch.stack([own.distances[:, :count] for own in inputs]).mean(dim=0)
+        scores.append(self.joint(joint_distances, without))
+        return ExpertOutputs(
             torch.stack(scores, dim=1).unflatten(2, self.prior.shape),
-            torch.stack(signs).permute(2, 0, 1),
-            torch.stack([sketches for *_, sketches in measured], dim=1),
-            torch.stack(guesses, dim=1),
+            torch.stack(damage_features).permute(2, 0, 1),
+            torch.stack([own.projections for own in inputs], dim=1),
+            torch.stack(predicted, dim=1),
         )
 
     def _centred_answers(self, targets: Tensor, clean: Tensor) -> Tensor:
@@ -190,9 +276,9 @@ class MlpExperts(Head):
 
     def __init__(self, shape: Shape, options: HeadOptions) -> None:
         super().__init__(shape, options)
-        self.direct, self.hidden = classifiers(shape), projections(shape, 2 * _HIDDEN)
-        self.own = PerModality(LinearClassifier(_HIDDEN, shape) for _ in shape.widths)
-        self.joint = LinearClassifier(_HIDDEN, shape)
+        self.direct, self.hidden = classifiers(shape), projections(shape, 2 * MLP_HIDDEN)
+        self.own = PerModality(LinearClassifier(MLP_HIDDEN, shape) for _ in shape.widths)
+        self.joint = LinearClassifier(MLP_HIDDEN, shape)
 
     def logits(self, batch: Batch) -> Tensor:
         """(rows, modalities + 1, questions, answers), the joint expert's last."""
@@ -212,6 +298,6 @@ class MlpExperts(Head):
     def fit(self, trainer: Trainer) -> None:
         options = self.options
         if "weight_decay" not in options.model_fields_set:
-            decay = _PRIOR_PRECISION / (len(trainer.train) * self.shape.questions)
+            decay = MLP_PRIOR_PRECISION / (len(trainer.train) * self.shape.questions)
             options = options.model_copy(update={"weight_decay": decay})
         trainer.descend(self, source=trainer.augmented, options=options)

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from trustfuse.fuse.batch import Batch, Shape
+from trustfuse.fuse.heads.trust.constants import (
+    DAMAGED_COPIES,
+    FOLDS,
+    SUPPORT_ROWS,
+    VALIDATION_ROWS,
+)
 from trustfuse.fuse.training.trainer import Trainer
 
-SUPPORT_ROWS = 4000
-"""The most clean rows that a kernel holds."""
-_COPIES = 900
-"""The most damaged copies of one modality, in each split."""
-_VALIDATION_ROWS = 4000
-_FOLDS = 16
 NO_FOLD = -1
 CLEAN = -1
 
@@ -47,9 +47,9 @@ class TrainingRows:
     def of(cls, trainer: Trainer, shape: Shape) -> "TrainingRows":
         numbers = [shape.modalities.index(c.modality) for c in trainer.damaged]
         train = [trainer.train.sample(SUPPORT_ROWS)]
-        validation = [trainer.validation.sample(_VALIDATION_ROWS)]
+        validation = [trainer.validation.sample(VALIDATION_ROWS)]
         for number, copies in zip(numbers, trainer.damaged.values(), strict=True):
-            limit = max(_COPIES // numbers.count(number), 1)
+            limit = max(DAMAGED_COPIES // numbers.count(number), 1)
             train.append(copies.train.sample(limit))
             validation.append(copies.validation.sample(limit))
 
@@ -67,5 +67,5 @@ class TrainingRows:
 def _folds(batch: Batch) -> Tensor:
     groups, members = batch.groups.unique(return_inverse=True)
     if len(groups) == 1:
-        return torch.randperm(len(batch)).to(members) % _FOLDS
-    return torch.randperm(len(groups)).to(members)[members] % _FOLDS
+        return torch.randperm(len(batch)).to(members) % FOLDS
+    return torch.randperm(len(groups)).to(members)[members] % FOLDS

@@ -1,132 +1,178 @@
-"""The default head: calibrated experts, gated by signs of damage and by their agreement."""
+"""The default head: calibrated experts, gated by damage scores and by their agreement.
+
+A row passes through these steps:
+
+1. `experts.py`: kernel ridge regression scores the classes from each modality, and from all
+   together. With more rows than a kernel holds, small MLPs add their logits.
+2. `calibration.py`: each expert's scores become evidence, log p(class | input) - log prior.
+3. `damage.py`: each input gets an out-of-distribution score, as a z-score among clean rows.
+4. `agreement.py`: each input gets a log likelihood ratio for coming from another row.
+5. `mixture.py`: the evidence is summed with weights that fall with damage, and averaged over the
+   posterior of which input, if any, is useless.
+
+Steps 2 to 5 are fitted on what the experts output for rows that they have not seen (`folds.py`).
+`constants.py` has the fixed numbers of all steps.
+"""
+
+from typing import Literal
 
 import torch
+from pydantic import PositiveFloat
 from torch import Tensor
 
 from trustfuse.fuse.batch import Batch, Output, Shape
-from trustfuse.fuse.head import Head, SearchSpace
-from trustfuse.fuse.heads.trust.agreement import Agreement, AgreementFeatures
-from trustfuse.fuse.heads.trust.calibration import Evidence, terms_of
+from trustfuse.fuse.head import Head, HeadOptions, SearchSpace
+from trustfuse.fuse.heads.trust.agreement import Agreement, AgreementInputs
+from trustfuse.fuse.heads.trust.calibration import EvidenceCalibrator, logit_terms
+from trustfuse.fuse.heads.trust.constants import (
+    KEEP_PROBABILITY,
+    NO_PAIR_MISMATCH,
+    RISK_SLOPE,
+    Z_EVEN_ODDS,
+)
 from trustfuse.fuse.heads.trust.damage import DamageScorer
-from trustfuse.fuse.heads.trust.experts import KernelRidgeExperts, MlpExperts, Readings
+from trustfuse.fuse.heads.trust.experts import ExpertOutputs, KernelRidgeExperts, MlpExperts
 from trustfuse.fuse.heads.trust.folds import CLEAN, FoldedRows, TrainingRows
-from trustfuse.fuse.heads.trust.mixture import Case, Mixture
-from trustfuse.fuse.heads.trust.options import TrustOptions
+from trustfuse.fuse.heads.trust.mixture import Mixture, MixtureInputs
 from trustfuse.fuse.maths import shares, with_joint
 from trustfuse.fuse.training.trainer import Trainer
 
-_ALARMING = 4.0
-"""Deviations at which an input is as likely damaged as not."""
-_KEPT = 0.55
-"""The chance that a modality stays, in the rows that teach the weights for absences."""
+
+class TrustOptions(HeadOptions):
+    """Each switch takes one part away, for an ablation.
+
+    The options of gradient descent matter only with more rows than the kernels hold.
+    """
+
+    learning_rate: PositiveFloat = 3e-3
+    scaling: Literal["standard"] = "standard"
+
+    damaged_copies: bool = True
+    """Whether to learn from the copies that `extract.damage` lists."""
+    joint: bool = True
+    """Whether one more expert reads all modalities together."""
+    gates: bool = True
+    """Whether a damage score lowers a modality's weight."""
+    suspects: bool = True
+    """Whether to allow that one input belongs to another row."""
 
 
 class Trust(Head):
-    """Whatever combines the experts is fitted on rows that they have not seen."""
-
     Options = TrustOptions
     search = SearchSpace()
     one_fit = True
     trains_with_absences = True
-    large: Tensor
+    uses_mlp: Tensor
 
     def __init__(self, shape: Shape, options: TrustOptions) -> None:
         super().__init__(shape, options)
         count = len(shape.modalities)
         self.uses_damaged_copies = options.damaged_copies
-        self.panel, self.network = KernelRidgeExperts(shape), MlpExperts(shape, options)
-        self.evidence, self.health = Evidence(count + 1), DamageScorer(count)
-        self.agreement, self.mixture = Agreement(count), Mixture(count, options)
-        self.register_buffer("large", torch.tensor(False))
+        self.kernel_experts = KernelRidgeExperts(shape)
+        self.mlp_experts = MlpExperts(shape, options)
+        self.calibrator = EvidenceCalibrator(count + 1)
+        self.damage_scorer = DamageScorer(count)
+        self.agreement = Agreement(count)
+        self.mixture = Mixture(
+            count, use_joint=options.joint, use_gates=options.gates, use_mismatch=options.suspects
+        )
+        self.register_buffer("uses_mlp", torch.tensor(False))
+
+    @property
+    def prior(self) -> Tensor:
+        return self.kernel_experts.prior
 
     def forward(self, batch: Batch) -> Output:
-        case = self._case(batch, self.panel(batch))
-        probs, belief = self.mixture(case, self.panel.prior)
-        harm = case.damage
-        sound = torch.where(batch.present, (2 * (_ALARMING - harm)).sigmoid(), 1.0).prod(dim=1)
-        alone = (case.evidence[:, :-1] + self.panel.prior.log()).softmax(dim=-1)
-        odd = {"odd": case.odd} if len(self.shape.modalities) > 2 else {}
+        inputs = self._mixture_inputs(batch, self.kernel_experts(batch))
+        probs, mean_gates = self.mixture(inputs, self.prior)
+        undamaged = (RISK_SLOPE * (Z_EVEN_ODDS - inputs.damage)).sigmoid()
+        all_undamaged = torch.where(batch.present, undamaged, 1.0).prod(dim=1)
+        expert_probs = (inputs.evidence[:, :-1] + self.prior.log()).softmax(dim=-1)
+        mismatches = {"odd": inputs.mismatch} if len(self.shape.modalities) > 2 else {}
         return Output(
             probs,
-            trust=shares(belief),
-            risk=1 - sound * probs.amax(dim=-1).mean(dim=-1),
-            mismatch=_any_stranger(case.odd, batch.present),
-            by_modality={"damage": harm, "probs": alone, **odd},
+            trust=shares(mean_gates),
+            risk=1 - all_undamaged * probs.amax(dim=-1).mean(dim=-1),
+            mismatch=_row_mismatch(inputs.mismatch, batch.present),
+            by_modality={"damage": inputs.damage, "probs": expert_probs, **mismatches},
         )
 
     def size(self) -> int:
         stored = sum(tensor.numel() for tensor in self.state_dict().values())
-        return stored if self.large else stored - self.network.size()
+        return stored if self.uses_mlp else stored - self.mlp_experts.size()
 
     def fit(self, trainer: Trainer) -> None:
         """Closed forms and convex fits leave a seed little to change, so all seeds share one."""
         fitted = trainer.once(("trust", self.options.model_dump_json()), lambda: self._fit(trainer))
-        self.large = fitted.large
+        self.uses_mlp = fitted.uses_mlp
         for name, part in fitted.named_children():
             setattr(self, name, part)
 
     def _fit(self, trainer: Trainer) -> "Trust":
-        material = TrainingRows.of(trainer, self.shape)
-        support = material.support
-        self.large = (support.damaged == CLEAN).sum() < len(trainer.train)
-        if self.large:
-            self.network.fit(trainer)
+        rows = TrainingRows.of(trainer, self.shape)
+        support, validation = rows.support, rows.validation
+        self.uses_mlp = (support.damaged == CLEAN).sum() < len(trainer.train)
+        if self.uses_mlp:
+            self.mlp_experts.fit(trainer)
         with torch.no_grad():
-            self.panel.fit(support, trainer.scaler, self.options.joint)
+            self.kernel_experts.fit(support, trainer.scaler, self.options.joint)
             self.mixture.note_absences(support.batch.present[support.damaged == CLEAN])
-            # The network has no folds: it has seen every training row.
-            rows = (
-                material.validation
-                if self.large
-                else FoldedRows.join([support, material.validation])
-            )
-            readings = self.panel.held_out(rows)
-            self.panel.forget_folds()
-            self._fit_on_held_out(rows, readings)
+            # The MLP has no folds: it has seen every training row.
+            held_out = validation if self.uses_mlp else FoldedRows.join([support, validation])
+            outputs = self.kernel_experts.out_of_fold(held_out)
+            self.kernel_experts.forget_folds()
+            self._fit_on_held_out(held_out, outputs)
         return self
 
-    def _fit_on_held_out(self, rows: FoldedRows, readings: Readings) -> None:
-        prior, clean = self.panel.prior, rows.damaged == CLEAN
-        sound, read = rows.take(clean), readings.take(clean)
-        present = sound.batch.present
-        heard = with_joint(present)
-        self.evidence.fit(self._terms(sound.batch, read), sound.batch.targets, heard)
-        self.health.fit(read.signs, present)
+    def _fit_on_held_out(self, rows: FoldedRows, outputs: ExpertOutputs) -> None:
+        is_clean = rows.damaged == CLEAN
+        clean, clean_outputs = rows.take(is_clean), outputs.take(is_clean)
+        present = clean.batch.present
+        terms = self._terms(clean.batch, clean_outputs)
+        self.calibrator.fit(terms, clean.batch.targets, with_joint(present))
+        self.damage_scorer.fit(clean_outputs.damage_features, present)
 
-        # What the joint expert read of these rows is void, so only those count that shut it out.
-        kept = present & (torch.rand_like(present.float()) < _KEPT)
-        fewer = (kept.sum(dim=1) > 1) & (present & ~kept & ~self.mixture.optional).any(dim=1)
-        thinned = sound._replace(batch=sound.batch.keeping(kept)).take(fewer)
-        rows, readings = FoldedRows.join([rows, thinned]), readings.then(read.take(fewer))
+        # Absences are simulated by masking. The joint expert has read the unmasked row, so a masked
+        # row is used only if the mixture then gives that expert no weight.
+        kept = present & (torch.rand_like(present.float()) < KEEP_PROBABILITY)
+        usable = (kept.sum(dim=1) > 1) & (present & ~kept & ~self.mixture.often_absent).any(dim=1)
+        masked = clean._replace(batch=clean.batch.keeping(kept)).take(usable)
+        rows = FoldedRows.join([rows, masked])
+        outputs = ExpertOutputs.join([outputs, clean_outputs.take(usable)])
 
-        clean = rows.damaged == CLEAN
-        sound, read = rows.take(clean), readings.take(clean)
-        evidence = self.evidence(self._terms(sound.batch, read), prior)
-        self.agreement.fit(self._testimony(sound.batch, read, evidence), sound.folds, prior)
-        self.mixture.fit(self._case(rows.batch, readings), rows.batch.targets, clean, prior)
+        is_clean = rows.damaged == CLEAN
+        clean, clean_outputs = rows.take(is_clean), outputs.take(is_clean)
+        evidence = self.calibrator(self._terms(clean.batch, clean_outputs), self.prior)
+        compared = self._agreement_inputs(clean.batch, clean_outputs, evidence)
+        self.agreement.fit(compared, clean.folds, self.prior)
+        inputs = self._mixture_inputs(rows.batch, outputs)
+        self.mixture.fit(inputs, rows.batch.targets, is_clean, self.prior)
 
-    def _terms(self, batch: Batch, readings: Readings) -> Tensor:
-        logits = self.network.logits(batch) if self.large else None
-        return terms_of(readings.scores, logits, self.panel.prior)
+    def _terms(self, batch: Batch, outputs: ExpertOutputs) -> Tensor:
+        logits = self.mlp_experts.logits(batch) if self.uses_mlp else None
+        return logit_terms(outputs.scores, logits, self.prior)
 
-    def _testimony(self, batch: Batch, readings: Readings, evidence: Tensor) -> AgreementFeatures:
-        widths = self.shape.widths
+    def _agreement_inputs(
+        self, batch: Batch, outputs: ExpertOutputs, evidence: Tensor
+    ) -> AgreementInputs:
         directions = [
-            view.space.directions(rows) if widths.count(rows.shape[1]) > 1 else rows[:, None, :0]
-            for view, rows in zip(self.panel.views, batch.features, strict=True)
+            expert.feature_map.directions(rows)
+            if self.shape.widths.count(rows.shape[1]) > 1
+            else rows[:, None, :0]
+            for expert, rows in zip(self.kernel_experts.experts, batch.features, strict=True)
         ]
-        return AgreementFeatures(
-            evidence[:, :-1], readings.sketches, readings.guesses, batch.present, directions
-        )
+        projections = outputs.projections, outputs.predicted_projections
+        return AgreementInputs(evidence[:, :-1], *projections, batch.present, directions)
 
-    def _case(self, batch: Batch, readings: Readings) -> Case:
-        evidence = self.evidence(self._terms(batch, readings), self.panel.prior)
-        odd = self.agreement(self._testimony(batch, readings, evidence), self.panel.prior)
-        return Case(evidence, odd, batch.present, *self.health(readings.signs, batch.present))
+    def _mixture_inputs(self, batch: Batch, outputs: ExpertOutputs) -> MixtureInputs:
+        evidence = self.calibrator(self._terms(batch, outputs), self.prior)
+        mismatch = self.agreement(self._agreement_inputs(batch, outputs, evidence), self.prior)
+        damage = self.damage_scorer(outputs.damage_features, batch.present)
+        return MixtureInputs(evidence, mismatch, batch.present, *damage)
 
 
-def _any_stranger(odd: Tensor, present: Tensor) -> Tensor:
-    """The log of the mean likelihood ratio; far below any pair's where there is no pair."""
+def _row_mismatch(mismatch: Tensor, present: Tensor) -> Tensor:
+    """The log of the mean likelihood ratio of the inputs that are present."""
     count = present.sum(dim=1)
-    mean = odd.masked_fill(~present, -1e4).logsumexp(dim=1) - count.clamp(min=1).log()
-    return torch.where(count > 1, mean, -20.0)
+    mean = mismatch.masked_fill(~present, -1e4).logsumexp(dim=1) - count.clamp(min=1).log()
+    return torch.where(count > 1, mean, NO_PAIR_MISMATCH)

@@ -6,19 +6,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-_SEARCH_ROWS = 800
+from trustfuse.fuse.heads.trust.constants import (
+    GAMMAS,
+    KERNEL_SEARCH_ROWS,
+    RIDGES,
+    VARIANCE_GAMMA,
+    VARIANCE_RIDGE,
+)
 
 
 class Kernel(NamedTuple):
-    """exp(-sharpness * squared distance), with `noise` added on the diagonal."""
+    """The RBF kernel exp(-gamma * squared distance), with `ridge` added on the diagonal."""
 
-    sharpness: float
-    noise: float
-
-
-USUAL = Kernel(0.5, 0.3)
-_WIDE = Kernel(0.3, 0.03)
-_CANDIDATES = [Kernel(*pair) for pair in itertools.product((0.25, 0.7, 2.0), (0.02, 0.2, 1.5))]
+    gamma: float
+    ridge: float
 
 
 class KernelRidge(nn.Module):
@@ -26,20 +27,20 @@ class KernelRidge(nn.Module):
     weights a - H[:, F] H[F, F]^-1 a[F]. So one inversion gives every fold's model.
     """
 
-    sharpness: Tensor
+    gamma: Tensor
     weights: Tensor
     _inverse: Tensor
     _folds: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("sharpness", torch.tensor(0.0))
+        self.register_buffer("gamma", torch.tensor(0.0))
         self.register_buffer("weights", torch.zeros(0, 0))
 
     def fit(
         self, distances: Tensor, targets: Tensor, folds: Tensor, kernel: Kernel
     ) -> "KernelRidge":
-        self.sharpness = distances.new_tensor(kernel.sharpness)
+        self.gamma = distances.new_tensor(kernel.gamma)
         self._inverse, self._folds = _inverse(distances, kernel), folds
         self.weights = self._inverse @ targets
         return self
@@ -50,7 +51,7 @@ class KernelRidge(nn.Module):
             left_out = (self._folds == without).nonzero()[:, 0]
             rows = self._inverse[left_out]
             weights = weights - rows.T @ torch.linalg.solve(rows[:, left_out], weights[left_out])
-        return _similarity(distances, self.sharpness) @ weights
+        return _rbf(distances, self.gamma) @ weights
 
     def forget_folds(self) -> None:
         del self._inverse, self._folds
@@ -60,19 +61,19 @@ class PredictiveVariance(KernelRidge):
     """The variance of a Gaussian process: how little of a row the training rows account for."""
 
     def fit_rows(self, distances: Tensor, folds: Tensor) -> None:
-        self.sharpness = distances.new_tensor(_WIDE.sharpness)
-        self.weights = self._inverse = _inverse(distances, _WIDE)
+        self.gamma = distances.new_tensor(VARIANCE_GAMMA)
+        self.weights = self._inverse = _inverse(distances, Kernel(VARIANCE_GAMMA, VARIANCE_RIDGE))
         self._folds = folds
 
     def log_odds(self, distances: Tensor, without: int | None = None) -> Tensor:
-        explained = self(distances, without) * _similarity(distances, self.sharpness)
+        explained = self(distances, without) * _rbf(distances, self.gamma)
         share = explained.sum(dim=1).clamp(0, 1)
-        return ((1 - share + _WIDE.noise) / (share + _WIDE.noise)).log()
+        return ((1 - share + VARIANCE_RIDGE) / (share + VARIANCE_RIDGE)).log()
 
 
 def choose_kernel(distances: Tensor, targets: Tensor, folds: Tensor) -> Kernel:
     """The candidate whose out-of-fold answers correlate best with the targets."""
-    rows = spread(len(folds), _SEARCH_ROWS).to(folds.device)
+    rows = fixed_sample(len(folds), KERNEL_SEARCH_ROWS).to(folds.device)
     distances, targets, folds = distances[rows][:, rows], targets[rows], folds[rows]
     members = [(folds == fold).nonzero()[:, 0] for fold in folds.unique()]
 
@@ -83,22 +84,27 @@ def choose_kernel(distances: Tensor, targets: Tensor, folds: Tensor) -> Kernel:
             answers[fold] -= torch.linalg.solve(inverse[fold][:, fold], weights[fold])
         return float((answers * targets).sum() / answers.norm().clamp(min=1e-6))
 
-    return max(_CANDIDATES, key=correlation)
+    return max(itertools.starmap(Kernel, itertools.product(GAMMAS, RIDGES)), key=correlation)
 
 
-def spread(count: int, limit: int) -> Tensor:
+def fixed_sample(count: int, limit: int) -> Tensor:
     """At most `limit` of `count` positions, the same on every call."""
     return torch.randperm(count, generator=torch.Generator().manual_seed(0))[:limit].sort().values
 
 
-def _similarity(distances: Tensor, sharpness: Tensor | float) -> Tensor:
+def squared_distances(points: Tensor, others: Tensor) -> Tensor:
+    lengths = points.square().sum(dim=1)[:, None] + others.square().sum(dim=1)
+    return lengths.addmm_(points, others.T, alpha=-2).clamp_(min=0)
+
+
+def _rbf(distances: Tensor, gamma: Tensor | float) -> Tensor:
     # Subnormal numbers would slow the products that follow a hundredfold.
-    return (distances * -sharpness).clamp_(min=-20).exp_()
+    return (distances * -gamma).clamp_(min=-20).exp_()
 
 
 def _inverse(distances: Tensor, kernel: Kernel) -> Tensor:
-    matrix = _similarity(distances, kernel.sharpness)
-    matrix.diagonal().fill_(1 + kernel.noise)
+    matrix = _rbf(distances, kernel.gamma)
+    matrix.diagonal().fill_(1 + kernel.ridge)
     factor, failed = torch.linalg.cholesky_ex(matrix)
     # Rounding in the distances between far outliers can cost the matrix its definiteness.
     return torch.linalg.inv(matrix) if failed else torch.cholesky_inverse(factor)

@@ -1,4 +1,36 @@
-"""The verdict: a gated product of experts, averaged over which input, if any, is useless."""
+"""The prediction: a gated product of experts, averaged over which input, if any, is useless.
+
+For one row, let m and k range over its modalities. Names in capitals are in `constants.py`.
+`damage` and `total` are first multiplied by 1 - `white_noise`, since a noisy input still gives a
+weak but unbiased answer. Each input gets a gate, which is 0 if it is absent:
+
+    gate_m = (1 + relu(damage_m - Z_ORDINARY)) ^ -slope_m
+
+where slope_m blends the two exp(`log_gate_slopes`) of the modality by `familiar`.
+
+Hypothesis 0 is that every input is of use, and hypothesis m that just input m is not, which sets
+gate_m to 0. Under each hypothesis:
+
+    strength_m = 1 - white_noise_m / 2
+    weight_m   = gate_m / (1 + sum_{k != m} exp(log_overlap_km) gate_k strength_k)
+    joint_gate = (prod_m gate_m) ^ JOINT_GATE_EXPONENT * min_m strength_m
+    logits     = log prior + (1 - taken * joint_gate) * sum_m weight_m evidence_m
+                           + given * joint_gate * evidence_joint
+
+So an expert has a weight of one when it is alone, and less where others repeat what it says.
+`taken` and `given` are learnt. The product skips absent modalities that are `often_absent`, and the
+joint gate is 0 with fewer than two inputs. The log odds of hypothesis m against hypothesis 0 are
+
+    log_odds_m = log MISMATCH_PRIOR_ODDS + mismatch_m
+                 + log softmax_m(ATTRIBUTION_SLOPE * min(total, Z_EXTREME))
+                 + (mild_m + severe_m) * (1 - familiar_m * sigmoid(familiar_discount_m))
+                 + relu(damage_m - max_damage_m)
+    mild_m     = MILD_DAMAGE_SLOPE * (clip(damage_m, Z_ORDINARY, Z_RARE) - Z_ORDINARY)
+    severe_m   = (1 + severe_slope_m / 4) * (clip(damage_m, Z_RARE, Z_EXTREME) - Z_RARE)
+
+A row's only input has SINGLE_INPUT_PRIOR_ODDS and no mild term. The posterior is the softmax of the
+log odds, and the probabilities are the posterior mean of softmax(logits).
+"""
 
 import math
 from typing import NamedTuple
@@ -7,119 +39,115 @@ import torch
 from torch import Tensor, nn
 
 from trustfuse.fuse.heads.trust.calibration import minimise
-from trustfuse.fuse.heads.trust.options import TrustOptions
+from trustfuse.fuse.heads.trust.constants import (
+    ATTRIBUTION_SLOPE,
+    JOINT_GATE_EXPONENT,
+    MILD_DAMAGE_SLOPE,
+    MISMATCH_PRIOR_ODDS,
+    MIXTURE_PRIOR_STD,
+    OFTEN_ABSENT_SHARE,
+    SINGLE_INPUT_PRIOR_ODDS,
+    Z_EXTREME,
+    Z_ORDINARY,
+    Z_RARE,
+)
 from trustfuse.fuse.maths import TINY, average, blend, of_truth, weighted
 
-_STRANGERS = 0.03
-"""The prior odds that a row has an input from another row."""
-_LONE = 0.002
-"""The prior odds that a row's only input is useless."""
-_ORDINARY, _RARE, _EXTREME = 1.0, 3.0, 8.0
-"""Deviations of damage. Between the first two, clean and damaged inputs overlap."""
-_SUSPICION = 2.0
-"""Log odds of being useless, for each deviation in that range."""
-_BLAME = 2.0
-"""Log odds of being the one at fault, for each deviation more than the other inputs show."""
-_JOINT_STRICTNESS = 3
-_OFTEN = 0.05
 
-
-class Case(NamedTuple):
+class MixtureInputs(NamedTuple):
     evidence: Tensor
     """(rows, modalities + 1, questions, answers), the joint expert's last."""
-    odd: Tensor
+    mismatch: Tensor
     """(rows, modalities), from `Agreement`."""
     present: Tensor
     damage: Tensor
-    """This and the rest are the `Symptoms`."""
+    """This and the rest are the `DamageScores`."""
     total: Tensor
     familiar: Tensor
-    static: Tensor
+    white_noise: Tensor
 
 
 class Mixture(nn.Module):
-    """With gates g, an expert's weight is g_m / (1 + sum_k overlap_mk g_k): one when it is alone,
-    and less where others repeat what it says. The joint expert counts only while every gate is
-    open.
-    """
-
-    optional: Tensor
+    often_absent: Tensor
     """(modalities,) whether the joint expert has often seen rows without it."""
-    worst: Tensor
-    """(modalities,) the most damage that any held-out row showed."""
+    max_damage: Tensor
+    """(modalities,) the highest damage score of any held-out row."""
 
-    def __init__(self, modalities: int, options: TrustOptions) -> None:
+    def __init__(
+        self, modalities: int, *, use_joint: bool, use_gates: bool, use_mismatch: bool
+    ) -> None:
         super().__init__()
-        self.options = options
-        self.overlap = nn.Parameter(torch.full((modalities, modalities), -1.5))
+        self.use_joint, self.use_gates, self.use_mismatch = use_joint, use_gates, use_mismatch
+        self.log_overlap = nn.Parameter(torch.full((modalities, modalities), -1.5))
         self.joint = nn.Parameter(torch.zeros(2))
-        self.closing = nn.Parameter(torch.tensor([-1.5, -1.5]).repeat(modalities, 1))
-        self.alarm = nn.Parameter(torch.zeros(modalities))
-        self.allowance = nn.Parameter(torch.zeros(modalities))
-        self.register_buffer("optional", torch.zeros(modalities, dtype=torch.bool))
-        self.register_buffer("worst", torch.zeros(modalities))
+        self.log_gate_slopes = nn.Parameter(torch.full((modalities, 2), -1.5))
+        self.severe_slope = nn.Parameter(torch.zeros(modalities))
+        self.familiar_discount = nn.Parameter(torch.zeros(modalities))
+        self.register_buffer("often_absent", torch.zeros(modalities, dtype=torch.bool))
+        self.register_buffer("max_damage", torch.zeros(modalities))
 
     def note_absences(self, present: Tensor) -> None:
-        self.optional = present.float().mean(dim=0) < 1 - _OFTEN
+        self.often_absent = present.float().mean(dim=0) < 1 - OFTEN_ABSENT_SHARE
 
-    def fit(self, case: Case, targets: Tensor, clean: Tensor, prior: Tensor) -> None:
-        self.worst = case.damage.amax(dim=0).clamp(min=_RARE)
-        self._fit(Case(*(values[clean] for values in case)), targets[clean], clean[clean], prior)
-        # Coping with familiar damage must not quiet the alarm for other kinds.
-        self.alarm.requires_grad_(False)
-        self._fit(case, targets, clean, prior)
+    def fit(self, inputs: MixtureInputs, targets: Tensor, clean: Tensor, prior: Tensor) -> None:
+        self.max_damage = inputs.damage.amax(dim=0).clamp(min=Z_RARE)
+        clean_inputs = MixtureInputs(*(values[clean] for values in inputs))
+        self._fit(clean_inputs, targets[clean], clean[clean], prior)
+        # The experts cope with the damaged copies, which must not lower the slope for other damage.
+        self.severe_slope.requires_grad_(False)
+        self._fit(inputs, targets, clean, prior)
 
-    def _fit(self, case: Case, targets: Tensor, clean: Tensor, prior: Tensor) -> None:
+    def _fit(self, inputs: MixtureInputs, targets: Tensor, clean: Tensor, prior: Tensor) -> None:
         """Damaged rows together weigh at most half as much as the clean ones."""
         weights = torch.where(clean, 1.0, min(1.0, float(clean.sum() / (2 * (~clean).sum() + 1))))
 
         def loss() -> Tensor:
-            likelihood = of_truth(self(case, prior)[0], targets).clamp(min=TINY)
+            likelihood = of_truth(self(inputs, prior)[0], targets).clamp(min=TINY)
             return -average(weighted(likelihood.log(), weights / weights.mean()), targets)
 
-        minimise(self, loss, int(weights.sum()), spread=1.5)
+        minimise(self, loss, int(weights.sum()), MIXTURE_PRIOR_STD)
 
-    def forward(self, case: Case, prior: Tensor) -> tuple[Tensor, Tensor]:
-        """Probabilities, and (rows, modalities) how far each input is believed, from 0 to 1."""
-        # White noise leaves a faint answer, which is of use and repeats less of the others'.
-        clear = 1 - case.static
-        case = case._replace(damage=case.damage * clear, total=case.total * clear)
-        gates, chances = self._gates(case), self._chances(case)
+    def forward(self, inputs: MixtureInputs, prior: Tensor) -> tuple[Tensor, Tensor]:
+        """Probabilities, and (rows, modalities) the posterior mean of each gate."""
+        not_noise = 1 - inputs.white_noise
+        inputs = inputs._replace(damage=inputs.damage * not_noise, total=inputs.total * not_noise)
+        gates, posterior = self._gates(inputs), self._posterior(inputs)
         others = 1 - torch.eye(gates.shape[1], device=gates.device)
-        states = gates[:, None] * torch.cat([torch.ones_like(others[:1]), others])
-        loudness = 1 - case.static[:, None] / 2
-        weights = states / (1 + (states * loudness) @ (self.overlap.exp() * others))
-        whole = torch.where(case.present[:, None] | ~self.optional, states, 1.0).prod(dim=-1)
-        counts = (case.present.sum(dim=1, keepdim=True) > 1) & self.options.joint
-        whole = (whole**_JOINT_STRICTNESS * counts * loudness.amin(dim=2))[..., None]
+        # From here on, the second dimension is the hypothesis.
+        gates = gates[:, None] * torch.cat([torch.ones_like(others[:1]), others])
+        strength = 1 - inputs.white_noise[:, None] / 2
+        weights = gates / (1 + (gates * strength) @ (self.log_overlap.exp() * others))
+        product = torch.where(inputs.present[:, None] | ~self.often_absent, gates, 1.0).prod(dim=-1)
+        has_joint = (inputs.present.sum(dim=1, keepdim=True) > 1) & self.use_joint
+        joint_gate = (product**JOINT_GATE_EXPONENT * has_joint * strength.amin(dim=2))[..., None]
         taken, given = self.joint[0].sigmoid(), self.joint[1].exp() / 2
-        weights = torch.cat([weights * (1 - taken * whole), given * whole], dim=-1)
-        logits = (weights @ case.evidence.flatten(2)).unflatten(2, prior.shape) + prior.log()
-        return blend(logits.softmax(dim=-1), chances), blend(states, chances)
+        weights = torch.cat([weights * (1 - taken * joint_gate), given * joint_gate], dim=-1)
+        logits = (weights @ inputs.evidence.flatten(2)).unflatten(2, prior.shape) + prior.log()
+        return blend(logits.softmax(dim=-1), posterior), blend(gates, posterior)
 
-    def _gates(self, case: Case) -> Tensor:
-        if not self.options.gates:
-            return case.present.float()
-        kinds = torch.stack([case.familiar, 1 - case.familiar], dim=-1)
-        excess = (case.damage - _ORDINARY).relu().log1p()[..., None] * kinds
-        return (-(excess * self.closing.exp()).sum(dim=-1)).exp() * case.present
+    def _gates(self, inputs: MixtureInputs) -> Tensor:
+        if not self.use_gates:
+            return inputs.present.float()
+        kinds = torch.stack([inputs.familiar, 1 - inputs.familiar], dim=-1)
+        excess = (inputs.damage - Z_ORDINARY).relu().log1p()[..., None] * kinds
+        return (-(excess * self.log_gate_slopes.exp()).sum(dim=-1)).exp() * inputs.present
 
-    def _chances(self, case: Case) -> Tensor:
-        """(rows, 1 + modalities): that every input is of use, or that just this one is not."""
-        paired = case.present.sum(dim=1, keepdim=True) > 1
-        odds = torch.where(paired, _STRANGERS, _LONE).log() + case.odd * self.options.suspects
-        blame = _BLAME * case.total.clamp(max=_EXTREME) * self.options.gates
-        odds = odds + blame.masked_fill(~case.present, -1e4).log_softmax(dim=1)
-        if self.options.gates:
-            odds = odds + self._suspicion(case, paired)
-        odds = odds.masked_fill(~case.present, -math.inf)
-        return nn.functional.pad(odds, (1, 0)).softmax(dim=1)
+    def _posterior(self, inputs: MixtureInputs) -> Tensor:
+        """(rows, 1 + modalities): the probability of each hypothesis."""
+        paired = inputs.present.sum(dim=1, keepdim=True) > 1
+        prior_odds = torch.where(paired, MISMATCH_PRIOR_ODDS, SINGLE_INPUT_PRIOR_ODDS)
+        log_odds = prior_odds.log() + inputs.mismatch * self.use_mismatch
+        attribution = ATTRIBUTION_SLOPE * inputs.total.clamp(max=Z_EXTREME) * self.use_gates
+        log_odds = log_odds + attribution.masked_fill(~inputs.present, -1e4).log_softmax(dim=1)
+        if self.use_gates:
+            log_odds = log_odds + self._damage_log_odds(inputs, paired)
+        log_odds = log_odds.masked_fill(~inputs.present, -math.inf)
+        return nn.functional.pad(log_odds, (1, 0)).softmax(dim=1)
 
-    def _suspicion(self, case: Case, paired: Tensor) -> Tensor:
-        mild = _SUSPICION * (case.damage.clamp(_ORDINARY, _RARE) - _ORDINARY)
+    def _damage_log_odds(self, inputs: MixtureInputs, paired: Tensor) -> Tensor:
+        mild = MILD_DAMAGE_SLOPE * (inputs.damage.clamp(Z_ORDINARY, Z_RARE) - Z_ORDINARY)
         # Learnt, though slowly: in some tasks the outliers are the rows that matter.
-        severe = (1 + self.alarm / 4) * (case.damage.clamp(_RARE, _EXTREME) - _RARE)
-        unheard_of = (case.damage - self.worst).relu()
-        return (mild * paired + severe) * (
-            1 - case.familiar * self.allowance.sigmoid()
-        ) + unheard_of
+        severe = (1 + self.severe_slope / 4) * (inputs.damage.clamp(Z_RARE, Z_EXTREME) - Z_RARE)
+        beyond_seen = (inputs.damage - self.max_damage).relu()
+        in_range = mild * paired + severe
+        return in_range * (1 - inputs.familiar * self.familiar_discount.sigmoid()) + beyond_seen
