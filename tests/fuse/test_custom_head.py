@@ -1,10 +1,13 @@
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from ruamel.yaml import YAML
 
 from support.synthetic import blobs, noisy, training_data
+from trustfuse.core.errors import UserError
 from trustfuse.fuse.metrics import accuracy
 from trustfuse.fuse.saved import load_models, save_models
 from trustfuse.fuse.training.settings import TrainSettings
@@ -24,7 +27,12 @@ def test_the_documented_head_is_short_and_trains_saves_and_loads(tmp_path, monke
         run, options, training_data(damaged=True), TrainSettings(seeds=(0,), trials=2)
     )
     save_models(tmp_path / "model", models, {})
-    (loaded,) = load_models(tmp_path / "model")
+    del sys.modules["gated"]
+    for trust_code in (False, ["gated.Other"]):
+        with pytest.raises(UserError, match=r"gated\.Gated, which is not trusted"):
+            load_models(tmp_path / "model", trust_code)
+    assert "gated" not in sys.modules
+    (loaded,) = load_models(tmp_path / "model", trust_code=["gated.Gated"])
 
     rows = noisy(blobs(), "image")
     prediction = loaded.predict(rows.latents)

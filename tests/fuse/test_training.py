@@ -200,7 +200,16 @@ def test_a_folder_keeps_its_models_in_order_and_its_encoders(folder):
 )
 def test_a_damaged_file_is_refused(folder, file, damage):
     (folder / file).write_bytes(damage((folder / file).read_bytes()))
-    with pytest.raises(UserError, match=f"{file} is damaged"):
+    with pytest.raises(UserError, match=f"{file} is damaged.*Copy the whole folder"):
+        load_models(folder)
+
+
+@pytest.mark.parametrize(("method", "stage"), [("gmf", "train@gmf"), ("only", "references")])
+def test_a_projects_damaged_head_names_its_folder_and_its_stage(tmp_path, method, stage):
+    (tmp_path / "params.yaml").touch()
+    (folder := tmp_path / "fuse" / method).mkdir(parents=True)
+    (folder / MANIFEST).touch()
+    with pytest.raises(UserError, match=f"checkout --force fuse/{method}`.*--single-item {stage}`"):
         load_models(folder)
 
 

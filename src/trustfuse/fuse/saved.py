@@ -1,7 +1,7 @@
 """A run's models on disk: `models.json` beside `weights.safetensors`. Nothing is pickled."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from trustfuse.core.errors import UserError
 from trustfuse.core.files import replacing, write_json
 from trustfuse.core.hashing import digest_bytes, digest_json
+from trustfuse.core.project import REFERENCES, Project
 from trustfuse.core.rows import Task
 from trustfuse.fuse.batch import Shape
 from trustfuse.fuse.decisions.layer import Calibration, DecisionLayer
@@ -25,7 +26,7 @@ FORMAT = 2
 MANIFEST = "models.json"
 WEIGHTS = "weights.safetensors"
 
-_REMEDY = "Copy an export again. In a project, run `trustfuse cache repair`."
+_COPY_AGAIN = "Copy the whole folder again from its source, or export or save the model again."
 
 
 def save_models(
@@ -70,12 +71,21 @@ def save_models(
     write_json(folder / MANIFEST, manifest)
 
 
-def load_models(folder: Path) -> list[Model]:
-    """On the CPU, in the order in which they were saved."""
+def load_models(folder: Path, trust_code: bool | Collection[str] = False) -> list[Model]:
+    """On the CPU, in the order in which they were saved.
+
+    A head that is named as `module.Class` is imported only if `trust_code` is true or lists it.
+    """
     manifest = read_manifest(folder)
+    for head in (entry["record"]["head"] for entry in manifest["models"]):
+        if "." in head and trust_code is not True and head not in set(trust_code or ()):
+            raise UserError(
+                f"The model in {folder} runs the class {head}, which is not trusted here. In a "
+                "project, name it in params.yaml or run `dvc repro` to train the head named there."
+            )
     weights = _read(folder / WEIGHTS)
     if digest_bytes(weights) != manifest["weights"]:
-        raise UserError(f"{folder / WEIGHTS} is damaged or belongs to another model. {_REMEDY}")
+        raise _file_error(folder / WEIGHTS, "is damaged or belongs to another model")
     task = Task(tuple(manifest["classes"]), manifest["multilabel"])
     try:
         with torch.random.fork_rng(devices=[]):
@@ -113,9 +123,28 @@ def _read(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except FileNotFoundError:
-        raise UserError(f"{path} is missing. Run `dvc pull` or `dvc repro`.") from None
+        remedy = "Run `dvc pull` or `dvc repro`." if _in_project(path.parent) else _COPY_AGAIN
+        raise UserError(f"{path} is missing. {remedy}") from None
     except OSError as error:
-        raise UserError(f"{path} cannot be read ({error.strerror}). {_REMEDY}") from None
+        raise _file_error(path, f"cannot be read ({error.strerror})") from None
+
+
+def _in_project(folder: Path) -> bool:
+    folder = folder.absolute()
+    project = Project(folder.parent.parent)
+    return project.method_folder(folder.name) == folder and (project.root / "params.yaml").is_file()
+
+
+def _file_error(path: Path, fault: str) -> UserError:
+    """DVC can restore a project's heads or train them again, but knows nothing of other copies."""
+    if not _in_project(path.parent):
+        return UserError(f"{path} {fault}. {_COPY_AGAIN}")
+    method = path.absolute().parent.name
+    stage = "references" if method == REFERENCES else f"train@{method}"
+    return UserError(
+        f"{path} {fault}. In the project's folder, run `dvc checkout --force fuse/{method}`. If "
+        f"that does not help, train it again by `dvc repro --force --single-item {stage}`."
+    )
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -127,7 +156,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError, AttributeError):
         intact = False
     if not intact:
-        raise UserError(f"{path} is damaged. {_REMEDY}")
+        raise _file_error(path, "is damaged")
     if (version := manifest["format"]) not in range(1, FORMAT + 1):
         raise UserError(
             f"{path} has format {version}, and this trustfuse reads up to format {FORMAT}. "

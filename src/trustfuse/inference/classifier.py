@@ -144,7 +144,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 f"The classifier in {folder} cannot be read. Use the version of trustfuse that "
                 f"saved it. {error}"
             ) from None
-        (model,) = load_models(Path(folder))
+        (model,) = load_models(Path(folder), trust_code)
         # Only the trained head has passed `trust_code`, and a later `fit` would import `method`.
         loaded = cls(**origin.classifier.arguments() | {"method": model.record["head"]})
         loaded.model_, loaded.layout_ = model, origin.layout

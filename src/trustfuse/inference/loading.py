@@ -46,7 +46,7 @@ class LoadedModel:
         code_root = root if project else root / CODE_FOLDER
         if own_classes(manifest) and str(code_root) not in sys.path:
             sys.path.append(str(code_root))
-        models = {model.name: model for model in reversed(load_models(folder))}
+        models = {model.name: model for model in reversed(load_models(folder, trust_code))}
         if method is not None and method not in models:
             raise UserError(f"{folder} has no method '{method}'. {suggestion(method, models)}")
         model = models[method or manifest["models"][0]["name"]]

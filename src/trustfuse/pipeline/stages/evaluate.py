@@ -11,6 +11,7 @@ from trustfuse.evaluate.bench import Bench
 from trustfuse.evaluate.costs import Cost
 from trustfuse.evaluate.protocol import parse_protocol, protocol_name
 from trustfuse.evaluate.run import by_modality, record
+from trustfuse.fuse.heads.registry import head_name
 from trustfuse.fuse.model import Model
 from trustfuse.fuse.saved import load_models, read_manifest
 from trustfuse.store.dvc.tracking import stage_in_git
@@ -61,7 +62,7 @@ def _models(project: Project, run: str, index: Index) -> list[Model]:
     folder = project.method_folder(run)
     if read_manifest(folder)["encoders"] != index.encoders:
         raise UserError(f"'{run}' was trained on other encoders' features. Run `dvc repro`.")
-    return load_models(folder)
+    return load_models(folder, trust_code=[head_name(run, project.params.methods.get(run))])
 
 
 def _split_sizes(index: Index) -> dict[str, int]:
