@@ -63,25 +63,25 @@ def prepare(section: Mapping[str, Any], project: Project) -> Prepared:
     task = _task(raw, samples.multilabel)
     targets = targets_of(raw, task)
 
-    ties = RowLinks.of(inputs, [row.group for row in raw])
-    memory = SplitHistory(project.splits_file)
-    assignment = assign_splits(dataset, raw, ties, targets, memory)
+    links = RowLinks.of(inputs, [row.group for row in raw])
+    history = SplitHistory(project.splits_file)
+    assignment = assign_splits(dataset, raw, links, targets, history)
     placed = np.flatnonzero(assignment.splits != BRIDGING)
-    left_out["a tie to rows in two splits, by group or content"] = np.isin(
+    left_out["a link to rows in two splits, by group or content"] = np.isin(
         np.arange(len(samples.rows)), np.delete(usable, placed)
     )
-    raw, ties = [raw[position] for position in placed], ties.take(placed)
+    raw, links = [raw[position] for position in placed], links.take(placed)
     rows = Rows(
         task,
         samples.modalities,
         ids=np.array([row.id for row in raw], object),
-        groups=ties.units,
+        groups=links.units,
         splits=assignment.splits[placed].astype(str),
         targets=targets[placed],
         inputs={name: values[placed] for name, values in inputs.items()},
     )
     _check_splits(rows)
-    memory.save()
+    history.save()
 
     notes = [*samples.notes, *assignment.notes, *_list_left_out(samples.rows, left_out, project)]
     if unreadable:
@@ -89,7 +89,7 @@ def prepare(section: Mapping[str, Any], project: Project) -> Prepared:
             f"{counted(len(unreadable), 'input')} cannot be read and will count as absent, such as "
             f"{unreadable[0].reason} (row {unreadable[0].id}). See {project.local / _UNREADABLE}."
         )
-    notes += findings(rows, raw, ties)
+    notes += findings(rows, raw, links)
     return Prepared(rows, replace(samples, rows=raw, notes=notes), unreadable)
 
 

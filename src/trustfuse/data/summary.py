@@ -45,7 +45,7 @@ def _classes(rows: Rows) -> str:
     return f"{len(names):,} {kind}: {', '.join(listed)}"
 
 
-def findings(rows: Rows, samples: Sequence[Sample], ties: RowLinks) -> list[str]:
+def findings(rows: Rows, samples: Sequence[Sample], links: RowLinks) -> list[str]:
     """`samples` and `ties` are in the order of `rows`."""
     used = np.flatnonzero(np.isin(rows.splits, SPLITS))
     searched = [samples[i] for i in used[:: len(used) // _TEXTS_SEARCHED + 1]]
@@ -53,7 +53,7 @@ def findings(rows: Rows, samples: Sequence[Sample], ties: RowLinks) -> list[str]
     return [
         *_rare_classes(rows),
         *_similar_names(rows.task.classes),
-        *_repeats(split_rows, ties.take(used)),
+        *_repeats(split_rows, links.take(used)),
         *_telling_absences(split_rows),
         *(
             finding
@@ -91,7 +91,7 @@ def _similar_names(classes: Sequence[str]) -> Iterator[str]:
             yield f"The classes {some(names)} look alike. Merge them by data.rename_labels."
 
 
-def _repeats(rows: Rows, ties: RowLinks) -> Iterator[str]:
+def _repeats(rows: Rows, links: RowLinks) -> Iterator[str]:
     ranks = np.select([rows.splits == name for name in SPLITS], list(range(len(SPLITS))))
 
     def in_earlier_split(keys: np.ndarray) -> np.ndarray:
@@ -100,7 +100,7 @@ def _repeats(rows: Rows, ties: RowLinks) -> Iterator[str]:
         np.minimum.at(earliest, key_of, ranks)
         return earliest[key_of] < ranks
 
-    content, group = ties.numbers
+    content, group = links.numbers
     kept = "The data's own splits are kept, which flatters the scores."
     if (copies := in_earlier_split(content)).any():
         named = rows_named(rows.ids[copies])

@@ -17,7 +17,7 @@ from trustfuse.data.splits.history import SPLITS, PastSplits, SplitHistory
 from trustfuse.data.splits.links import OPEN, RowLinks
 
 BRIDGING = ""
-"""In place of a split, for a row that is tied to rows in two of them."""
+"""In place of a split, for a row that is linked to rows in two of them."""
 
 _NAMES = np.array([*SPLITS, BRIDGING], object)
 
@@ -31,27 +31,27 @@ class Assignment:
 def assign_splits(
     dataset: Dataset,
     rows: Sequence[Sample],
-    ties: RowLinks,
+    links: RowLinks,
     targets: np.ndarray,
-    memory: SplitHistory,
+    history: SplitHistory,
 ) -> Assignment:
-    """New assignments are added to `memory`, which the caller saves."""
+    """New assignments are added to `history`, which the caller saves."""
     splits = np.array([UNLABELLED if r.labels is None else r.split or "" for r in rows], object)
-    notes = _fill_blanks(splits, ties, rows)
+    notes = _fill_blanks(splits, links, rows)
     times = np.array([-np.inf if row.time is None else row.time for row in rows])
     timed = bool(np.isfinite(times).any())
     settings = [dataset.splitting.seed, dataset.grouping, timed]
     for pool, shares in list(_pools(splits, dataset.splitting)):
         scheme = digest_json([*settings, shares.round(6).tolist()])[:6]
-        if memory.schemes and scheme not in memory.schemes:
+        if history.schemes and scheme not in history.schemes:
             notes.append(
                 f"The splits of {len(pool):,} rows were drawn anew, as the settings for splitting "
                 "changed. Going back to the old settings restores the old splits."
             )
-        tied = ties.take(pool)
+        pool_links = links.take(pool)
         ranks = _divide(
-            tied,
-            memory.schemes.get(scheme, PastSplits()),
+            pool_links,
+            history.schemes.get(scheme, PastSplits()),
             shares,
             dataset.splitting.seed,
             times[pool] if timed else None,
@@ -59,19 +59,21 @@ def assign_splits(
         )
         splits[pool] = _NAMES[ranks]
         kept = ranks != OPEN
-        placed = zip(ranks[kept].tolist(), tied.groups[kept], tied.contents[kept], strict=True)
-        memory.add(scheme, placed)
+        placed = zip(
+            ranks[kept].tolist(), pool_links.groups[kept], pool_links.contents[kept], strict=True
+        )
+        history.add(scheme, placed)
     return Assignment(splits, notes)
 
 
-def _fill_blanks(splits: np.ndarray, ties: RowLinks, rows: Sequence[Sample]) -> list[str]:
-    """A row with no split of its own joins the rows it is tied to, or else train."""
+def _fill_blanks(splits: np.ndarray, links: RowLinks, rows: Sequence[Sample]) -> list[str]:
+    """A row with no split of its own joins the rows it is linked to, or else train."""
     blank = splits == ""
     given = np.select([splits == name for name in SPLITS], list(range(OPEN)), OPEN)
     if not blank.any() or (given == OPEN).all():
         splits[blank] = TRAIN
         return []
-    ends = ties.spread(given, given)[:, blank]
+    ends = links.spread(given, given)[:, blank]
     splits[blank] = np.where(ends[0] == ends[1], _NAMES[ends[0] % OPEN], BRIDGING)
     return [
         f"No split is given for {rows_named(row.id for row in compress(rows, blank))}. Each "
@@ -92,7 +94,7 @@ def _pools(given: np.ndarray, splitting: Splitting) -> Iterator[tuple[np.ndarray
 
 
 def _divide(
-    ties: RowLinks,
+    links: RowLinks,
     known: PastSplits,
     shares: np.ndarray,
     seed: int,
@@ -100,33 +102,33 @@ def _divide(
     targets: np.ndarray,
 ) -> np.ndarray:
     """Each row's position in `SPLITS`, or `OPEN` if it bridges two."""
-    ends = ties.spread(
-        np.array([known.contents.get(key, OPEN) for key in ties.contents]),
-        np.array([known.groups.get(key, OPEN) for key in ties.groups]),
+    ends = links.spread(
+        np.array([known.contents.get(key, OPEN) for key in links.contents]),
+        np.array([known.groups.get(key, OPEN) for key in links.groups]),
     )
     ranks = np.where(ends[0] == ends[1], ends[0], OPEN)
     new = ends[0] == OPEN
     if not new.any():
         return ranks
-    units, unit_of, sizes = np.unique(ties.units[new], return_inverse=True, return_counts=True)
-    edited = known.of_edited(set(ties.contents[new]), set(ties.contents))
+    units, unit_of, sizes = np.unique(links.units[new], return_inverse=True, return_counts=True)
+    edited = known.of_edited(set(links.contents[new]), set(links.contents))
     inherited = np.full(len(units), OPEN)
     if edited:
-        np.minimum.at(inherited, unit_of, [edited.get(key, OPEN) for key in ties.contents[new]])
+        np.minimum.at(inherited, unit_of, [edited.get(key, OPEN) for key in links.contents[new]])
     first_draw = new.all() and not edited
-    lots = drawing.lots(units, seed)
+    randoms = drawing.random_numbers(units, seed)
     if times is None:
         drawn = (
-            drawing.in_proportion(lots, sizes, shares)
+            drawing.in_proportion(randoms, sizes, shares)
             if first_draw
-            else drawing.by_lot(lots, shares)
+            else drawing.independently(randoms, shares)
         )
     else:
         newest = np.full(len(units), -np.inf)
         np.maximum.at(newest, unit_of, times[new])
         ranks[new] = inherited[unit_of]
         drawn = (
-            drawing.in_order(np.lexsort((lots, newest)), sizes, shares)
+            drawing.in_order(np.lexsort((randoms, newest)), sizes, shares)
             if first_draw
             else drawing.by_period(newest, times, ranks, shares)
         )
@@ -137,6 +139,6 @@ def _divide(
         trained = classes[ranks[rows] == 0]
         rows, classes = members(targets[new])
         lacking = ~np.isin(classes, trained) & (inherited[unit_of[rows]] == OPEN)
-        drawn[drawing.units_for_train(drawn, lots, unit_of[rows[lacking]], classes[lacking])] = 0
+        drawn[drawing.units_for_train(drawn, randoms, unit_of[rows[lacking]], classes[lacking])] = 0
         ranks[new] = drawn[unit_of]
     return ranks

@@ -1,4 +1,4 @@
-"""Drawing splits for units, each a set of tied rows. No function here but the last sees a label.
+"""Drawing splits for units, each a set of linked rows. Only the last function sees a label.
 
 `shares` has one entry for each of `SPLITS`, and is zero for a split that is not to be drawn.
 """
@@ -10,7 +10,7 @@ import numpy as np
 from trustfuse.core.hashing import digest_json
 
 
-def lots(units: np.ndarray, seed: int) -> np.ndarray:
+def random_numbers(units: np.ndarray, seed: int) -> np.ndarray:
     """A uniform number in [0, 1) that depends on the unit and the seed alone (SplitMix64)."""
     mixed = units.astype(np.uint64) + np.uint64(int(digest_json(seed)[:16], 16))
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -18,10 +18,10 @@ def lots(units: np.ndarray, seed: int) -> np.ndarray:
     return ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
-def by_lot(drawn: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def independently(randoms: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Each unit by itself, so that two people who add it agree."""
     wanted = np.flatnonzero(shares)
-    return wanted[np.searchsorted(np.cumsum(shares[wanted])[:-1] / shares.sum(), drawn, "right")]
+    return wanted[np.searchsorted(np.cumsum(shares[wanted])[:-1] / shares.sum(), randoms, "right")]
 
 
 def in_order(order: np.ndarray, sizes: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -37,13 +37,13 @@ def in_order(order: np.ndarray, sizes: np.ndarray, shares: np.ndarray) -> np.nda
     return splits
 
 
-def in_proportion(drawn: np.ndarray, sizes: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """By lot, but with shares as exact as the units allow. Large units are placed first."""
+def in_proportion(randoms: np.ndarray, sizes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """At random, but with shares as exact as the units allow. Large units are placed first."""
     room = shares * sizes.sum()
     large = sizes > room[shares > 0].min() / 2
     empty = shares > 0
     splits = np.empty(len(sizes), np.int64)
-    for placed, unit in enumerate(np.lexsort((drawn, -sizes))[: large.sum()]):
+    for placed, unit in enumerate(np.lexsort((randoms, -sizes))[: large.sum()]):
         candidates = empty if len(sizes) - placed <= empty.sum() else shares > 0
         splits[unit] = split = np.where(candidates, room, -np.inf).argmax()
         room[split] -= sizes[unit]
@@ -52,7 +52,7 @@ def in_proportion(drawn: np.ndarray, sizes: np.ndarray, shares: np.ndarray) -> n
         room = np.where(empty, room, np.maximum(room, 0))
         if (~large).sum() < np.count_nonzero(room) and empty.any():
             room *= empty
-        splits[~large] = in_order(np.argsort(drawn[~large]), sizes[~large], room)
+        splits[~large] = in_order(np.argsort(randoms[~large]), sizes[~large], room)
     return splits
 
 
@@ -66,7 +66,7 @@ def by_period(
 
 
 def units_for_train(
-    splits: np.ndarray, drawn: np.ndarray, units: np.ndarray, classes: np.ndarray
+    splits: np.ndarray, randoms: np.ndarray, units: np.ndarray, classes: np.ndarray
 ) -> list[int]:
     """A unit to move to train for each class among the (unit, class) pairs that train lacks.
 
@@ -79,7 +79,7 @@ def units_for_train(
     moved: set[int] = set()
     for name in sorted(holders):
         if moved.isdisjoint(holders[name]):
-            unit = min(holders[name], key=lambda u: (left[splits[u]] == 1, splits[u], drawn[u]))
+            unit = min(holders[name], key=lambda u: (left[splits[u]] == 1, splits[u], randoms[u]))
             moved.add(unit)
             left[splits[unit]] -= 1
     return sorted(moved)

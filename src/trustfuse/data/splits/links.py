@@ -57,18 +57,19 @@ class RowLinks:
 
     @cached_property
     def units(self) -> np.ndarray:
-        """(rows,) the lowest number among all that a row is tied to, directly or not."""
+        """(rows,) the lowest number among all that a row is linked to, directly or not."""
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
         nodes, ends = self._graph
-        root = np.arange(len(nodes))
-        while (root[ends[0]] != root[ends[1]]).any():
-            roots = root[ends]
-            np.minimum.at(root, roots.max(axis=0), roots.min(axis=0))
-            while (root != root[root]).any():
-                root = root[root]
-        return nodes[root[ends[0]]]
+        edges = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(nodes),) * 2)
+        _, components = connected_components(edges, directed=False)
+        # The nodes are sorted, so a component's first is its lowest.
+        _, lowest = np.unique(components, return_index=True)
+        return nodes[lowest[components[ends[0]]]]
 
     def spread(self, of_content: np.ndarray, of_group: np.ndarray) -> np.ndarray:
-        """Carry known splits along the ties. Returns (2, rows): the split at each row's two ends.
+        """Carry known splits along the links. Returns (2, rows): the split at each row's two ends.
 
         The ends differ for a row that bridges two splits, and are `OPEN` where nothing reached.
         """
