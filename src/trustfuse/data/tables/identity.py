@@ -45,7 +45,7 @@ def unique_ids(table: Table, name: str) -> list[str]:
 def groups_in(table: Table, name: str) -> list[str | None]:
     groups = each(table.column(name), key_of)
     for group in () if table.every_row else dict.fromkeys(groups):
-        if group and _is_rounded(group):
+        if group and "+" in group and _is_rounded(group):
             raise _rounded_error(table, groups.index(group), name)
     return groups
 

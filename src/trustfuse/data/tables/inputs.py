@@ -21,6 +21,8 @@ from trustfuse.data.tables.paths import all_names, clashes, locate, names_in
 from trustfuse.data.tables.table import Table
 
 _MOST_VALUES = 1 << 31
+_ONE_PATH = re.compile(r"[\w/-]+\.\w+")
+"""The usual cell, which skips the tests for lists, blanks and base64 to save time."""
 _WRITTEN_VECTOR = re.compile(r"\[[-+\d\s.,eE]*\d[-+\d\s.,eE]*\]")
 
 
@@ -105,6 +107,8 @@ def _text_files(cell: Any, find: Callable[[str], str]) -> Input:
 def _media(
     cell: Any, kind: Kind, find: Callable[[str], str], selector: Mapping[str, str] | None
 ) -> Input:
+    if type(cell) is str and _ONE_PATH.fullmatch(cell):
+        return (Source(find(cell), None, selector),)
     is_array = kind in ("features", "series")
     if is_array and isinstance(cell, str) and _WRITTEN_VECTOR.fullmatch(cell.strip()):
         cell = cell.strip()[1:-1].replace(",", " ").split()
@@ -115,12 +119,13 @@ def _media(
         return tuple([Source(find(name), None, selector) for name in names_in(cell)])
     if isinstance(cell, bytes | bytearray):
         return (Source(value=bytes(cell), selector=selector),) if cell else ()
-    if isinstance(cell, dict) and cell.keys() & {"bytes", "path", "array"}:
-        # How Hugging Face datasets keep media. The path beside samples is often another machine's.
-        if kind == "audio" and cell.get("array") is not None and not cell.get("bytes"):
-            files = _media(cell.get("path"), kind, find, selector)
-            is_there = files and all(exists(file.location or "") for file in files)
-            return files if is_there else _sound(cell["array"], cell.get("sampling_rate"))
+    # Hugging Face datasets keep media as objects. A path beside samples is often another machine's.
+    is_sound = kind == "audio" and isinstance(cell, dict) and cell.get("array") is not None
+    if is_sound and not cell.get("bytes"):
+        files = _media(cell.get("path"), kind, find, selector)
+        is_there = files and all(exists(file.location or "") for file in files)
+        return files if is_there else _sound(cell["array"], cell.get("sampling_rate"))
+    if isinstance(cell, dict) and cell.keys() & {"bytes", "path"}:
         return _media(cell.get("bytes") or cell.get("path"), kind, find, selector)
     if isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf" and (is_array or kind == "image"):
         return array_input(cell)

@@ -48,9 +48,9 @@ def names_in(cell: Any) -> list[str]:
     """A separator parts the cell only if every part has an extension: names can hold commas."""
     if is_list(cell):
         return [name for item in cell for name in names_in(item)]
-    if isinstance(cell, os.PathLike):
-        return [os.fspath(cell)]
-    if not isinstance(cell, str | int | float) or text_of(cell).lower() in PLACEHOLDERS:
+    if not isinstance(cell, str | int | float):
+        return [os.fspath(cell)] if isinstance(cell, os.PathLike) else []
+    if text_of(cell).lower() in PLACEHOLDERS:
         return []
     text = cell.strip() if isinstance(cell, str) else text_of(cell)
     if is_embedded(text):
