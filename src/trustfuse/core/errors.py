@@ -4,8 +4,6 @@ import difflib
 import re
 from collections.abc import Iterable
 
-from trustfuse.core.wording import shortened
-
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s]+@")
 _URL_QUERY = re.compile(r"""(://[^?\n]{,2000}\?)[^\s'"]*[^\s'".,:;)]""")
 
@@ -30,7 +28,7 @@ class UnreadableInputError(_ReportedError):
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or all of them if none is near."""
-    choices = sorted(map(shortened, known))
+    choices = sorted(known)
     nearest = difflib.get_close_matches(name, choices, n=1)
     if nearest:
         return f"Did you mean '{nearest[0]}'?"

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from trustfuse.core.errors import UserError, suggestion
 from trustfuse.core.samples import Kind
+from trustfuse.core.wording import shortened
 from trustfuse.data.tables.cells import folded, text_of
 
 DeclaredType = Literal["number", "category", "boolean", "date"]
@@ -57,7 +58,7 @@ class Table:
     def position(self, name: str) -> int:
         matches = self._matches(name)
         if not matches:
-            hint = suggestion(name, filter(None, self.header))
+            hint = suggestion(name, map(shortened, filter(None, self.header)))
             raise UserError(f"{self.source} has no column '{name}'. {hint}")
         if len(matches) > 1:
             raise UserError(f"{self.source} has {len(matches)} columns '{name}'. Rename one.")
