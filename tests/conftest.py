@@ -1,5 +1,9 @@
 import os
+import shutil
 import sysconfig
+from pathlib import Path
+
+import pytest
 
 # Stages are found on PATH, and no test may reach anything that it did not start itself.
 os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
@@ -16,3 +20,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 pytest_plugins = ["support.s3"]
+
+
+@pytest.fixture
+def released(tmp_path):
+    """A copy of the files that the first release wrote."""
+    shutil.unpack_archive(Path(__file__).parent / "released" / "65baf8c.tar.gz", tmp_path)
+    return tmp_path

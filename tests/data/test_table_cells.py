@@ -4,11 +4,10 @@ import json
 import numpy as np
 import pytest
 
-from support.tables import TEXT_TABLE, loaded, prepared, reviews, touch, write_rows
+from support.tables import TEXT_TABLE, loaded, prepared, read_new, reviews, touch, write_rows
 from trustfuse.core.errors import UserError
 from trustfuse.data.loading import load_samples
-from trustfuse.data.new_rows import new_samples
-from trustfuse.data.schema import InputSchema
+from trustfuse.data.schema import TableInput
 from trustfuse.data.tables.default_flags import DefaultFlags, default_flags
 from trustfuse.data.tables.formats import read_table
 from trustfuse.data.tables.inputs import column_inputs
@@ -33,7 +32,7 @@ def labels_of(samples):
 def pictures(folder, cells, problems=None):
     write_rows(folder / "t.csv", [{"photo": cell} for cell in cells])
     table = read_table(str(folder / "t.csv"), ["photo"])
-    role = InputSchema.model_validate("image")
+    role = TableInput.model_validate("image")
     return column_inputs(table, "photo", role, str(folder), problems, rebase=True)
 
 
@@ -184,15 +183,15 @@ def test_minus_one_among_numbers_is_a_class(tmp_path, labels, notes):
 )
 def test_a_new_label_in_another_spelling_is_the_trained_class(tmp_path, classes, cells, expected):
     path = write_rows(tmp_path / "new.csv", [{"text": "t", "label": cell} for cell in cells])
-    assert labels_of(new_samples(TEXT_TABLE, path, tmp_path, classes)) == expected
+    assert labels_of(read_new(TEXT_TABLE, path, tmp_path, classes)) == expected
 
 
 def test_a_bad_label_stops_no_batch(tmp_path):
     path = write_rows(tmp_path / "new.csv", [{"text": "t", "a": "maybe", "b": 1, "c": "0|1|0"}])
-    (row,) = new_samples({**TEXT_TABLE, "label": ["a", "b"]}, path, tmp_path, ["a", "b"]).rows
+    (row,) = read_new({**TEXT_TABLE, "label": ["a", "b"]}, path, tmp_path, ["a", "b"]).rows
     assert (row.labels, row.unknown_labels) == (("b",), ("a",))
     section = {**TEXT_TABLE, "label": "c", "label_separator": "|"}
-    assert labels_of(new_samples(section, path, tmp_path, ["a", "b"])) == [None]
+    assert labels_of(read_new(section, path, tmp_path, ["a", "b"])) == [None]
 
 
 RANDOM = np.random.default_rng(0)

@@ -8,11 +8,10 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from support.tables import TEXT_TABLE, contents, touch
+from support.tables import TEXT_TABLE, contents, read_new, touch
 from trustfuse.core.errors import UserError
 from trustfuse.data.loading import load_samples
 from trustfuse.data.media.sounds import read_sound
-from trustfuse.data.new_rows import new_samples
 from trustfuse.data.tables.arrow import is_frame, table_from_frame
 from trustfuse.data.tables.default_flags import DefaultFlags, default_flags
 from trustfuse.data.tables.formats import read_table
@@ -74,7 +73,7 @@ def test_a_text_beside_a_picture_joins_its_row(tmp_path):
 def test_a_flat_folder_is_predicted_on_by_a_model_of_a_table(tmp_path):
     touch(tmp_path, "1.jpg", "2.jpg", "predictions.parquet")
     section = {**TEXT_TABLE, "id": "sku", "label": "colour", "inputs": {"photo": "image"}}
-    samples = new_samples(section, tmp_path, tmp_path, ["red", "green"])
+    samples = read_new(section, tmp_path, tmp_path, ["red", "green"])
     assert contents(samples, "photo") == [[f"{tmp_path}/1.jpg"], [f"{tmp_path}/2.jpg"]]
 
 
@@ -142,7 +141,7 @@ def test_lists_of_class_numbers_get_their_names(tmp_path, feature):
 
 def test_a_model_that_knows_classes_by_number_still_matches_them(tmp_path):
     write_shard(tmp_path / "t.parquet", {"label": COLOURS}, text=["a", "b"], label=[1, 0])
-    rows = new_samples(TEXT_TABLE, tmp_path / "t.parquet", tmp_path, ["0", "1"]).rows
+    rows = read_new(TEXT_TABLE, tmp_path / "t.parquet", tmp_path, ["0", "1"]).rows
     assert [row.labels for row in rows] == [("1",), ("0",)]
 
 

@@ -63,9 +63,10 @@ def test_training_features_are_never_taken_for_the_new_rows(folder):
         trustfuse.load(folder / "project").predict(folder / "table.csv")
 
 
-def test_one_modality_alone_needs_only_its_column_and_refuses_another_width(folder):
+def test_one_modality_alone_needs_only_its_column_and_sends_another_width_to_review(folder):
     model = trustfuse.load(folder / "project", "only-scan")
     table = model.predict({"scan": np.load(folder / "private.npy")[0]})
     assert list(table.filter(like="trust_")) == ["trust_scan"]
-    with pytest.raises(trustfuse.UserError, match="12 features of 'scan' and was given 5"):
-        model.predict({"scan": np.ones(5)})
+    mixed = model.predict([{"scan": np.ones(5)}, {"scan": np.load(folder / "private.npy")[0]}])
+    assert "it has 5 features, and training had 12" in mixed["reason"][0]
+    assert mixed["confidence"][1] == pytest.approx(table["confidence"][0])

@@ -1,6 +1,7 @@
 """`predict`, through the command and through Python."""
 
 import csv
+import pickle
 import shutil
 import sys
 
@@ -11,7 +12,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import trustfuse
-from support.projects import COLOURS
+from support.projects import COLOURS, run
 from trustfuse.cli.main import app
 from trustfuse.core.errors import UserError
 from trustfuse.fuse.saved import load_models
@@ -65,7 +66,9 @@ def test_it_needs_only_the_head_and_leaves_the_project_as_it_was(sandbox):
         shutil.rmtree(sandbox.root / name)
     (sandbox.root / "table.csv").unlink()
     before = files_in(sandbox.root)
-    table = load(sandbox).predict(rows.set_index(rows["id"] + "!"))
+    table = load(sandbox).predict(
+        rows.set_index(rows["id"] + "!"), media_roots={"photo": sandbox.media}
+    )
     assert list(table["prediction"]) == list(COLOURS * 2) and table.index[0] == "r0!"
     assert "labelled" not in table.attrs["summary"]
     assert files_in(sandbox.root) == before
@@ -151,3 +154,23 @@ def test_mistakes_are_named(trained, monkeypatch, words, message):
     with pytest.raises(UserError, match=message):
         command(trained, monkeypatch, "predict", *words)
     assert not (trained.root / "o.csv").exists()
+
+
+def test_a_predictor_pickles_for_a_process_that_has_never_seen_the_project(trained, tmp_path):
+    model = load(trained)
+    expected = model.predict(trained.root / "table.csv")["p_red"].sum()
+    (tmp_path / "model.pickle").write_bytes(pickle.dumps(model))
+    script = (
+        "import pickle, sys; model = pickle.load(open('model.pickle', 'rb'));"
+        "print(model.predict(sys.argv[1])['p_red'].sum())"
+    )
+    output = run(tmp_path, sys.executable, "-c", script, trained.root / "table.csv")
+    assert float(output) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("kept", ["weights.safetensors", "notes.txt"])
+def test_a_broken_export_never_falls_back_to_the_project_round_it(sandbox, kept):
+    (sandbox.root / "model").mkdir()
+    (sandbox.root / "model" / kept).touch()
+    with pytest.raises(UserError, match=r"models\.json"):
+        trustfuse.load(sandbox.root / "model", trust_code=True)

@@ -3,8 +3,11 @@
 import csv
 
 from trustfuse.core.project import Project
+from trustfuse.data.dataset import parse_data
 from trustfuse.data.loading import load_samples
+from trustfuse.data.new_rows import new_samples
 from trustfuse.data.prepare import prepare
+from trustfuse.inference.input_settings import model_schema
 
 TEXT_TABLE = {"dataset": "table", "table": "t.csv", "label": "label", "inputs": {"text": "text"}}
 
@@ -49,3 +52,11 @@ def touch(folder, *names):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(name.encode())
+
+
+def read_new(section, rows, base, classes=("a", "b"), roots=None, in_project=True):
+    """New rows, as a model that was trained with this `data:` section reads them."""
+    dataset = parse_data(section)
+    schema = model_schema(dataset, dataset.modalities, base, {})
+    known = dataset.media_roots(base) if in_project and section["dataset"] == "table" else {}
+    return new_samples(schema, rows, classes, roots, known)

@@ -20,7 +20,9 @@ def _flag(metavar: str, text: str) -> Any:
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    table: Annotated[str | None, _flag("FILE", "CSV, TSV, JSON Lines, Parquet or xlsx.")] = None,
+    table: Annotated[
+        str | None, _flag("FILE", "CSV, TSV, JSON, Parquet, xlsx or a folder.")
+    ] = None,
     label: Annotated[Many, _flag("COL", "The label; repeat it for 0/1 label columns.")] = None,
     image: Annotated[Many, _flag("COL", "A column of image files.")] = None,
     text: Annotated[Many, _flag("COL", "A column of text.")] = None,
@@ -29,6 +31,7 @@ def init(
     ] = None,
     video: Annotated[Many, _flag("COL", "A column of video files.")] = None,
     numeric: Annotated[Many, _flag("NAME=COL,COL", "Numeric or categorical columns.")] = None,
+    categorical: Annotated[Many, _flag("COL,COL", "Those of them that hold codes.")] = None,
     series: Annotated[Many, _flag("COL", "A column of sensor series files.")] = None,
     features: Annotated[Many, _flag("NAME=FILE[:ARRAY]", "Ready-made features, or a COL.")] = None,
     id: Annotated[str | None, _flag("COL", "Names each row.")] = None,
@@ -75,9 +78,13 @@ def init(
         "day_first": day_first,
     }
     encoders = _encoders(encoder or [])
-    if table and label and not (dataset or root):
-        draft = table_section(table, label, roles, folder, media_root or [], **options)
-    elif dataset and not any([table, label, media_root, *roles.values(), *options.values()]):
+    if table and not (dataset or root):
+        draft = table_section(
+            table, label or [], roles, folder, media_root or [], categorical or [], **options
+        )
+    elif dataset and not any(
+        [table, label, media_root, categorical, *roles.values(), *options.values()]
+    ):
         draft = dataset_section(dataset, root, folder)
     else:
         raise UserError(

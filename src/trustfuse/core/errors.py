@@ -22,6 +22,10 @@ class UserError(_ReportedError):
     """A mistake that the user can mend. The message names the file, row or key and the remedy."""
 
 
+class MixedWidthsError(UserError):
+    """The inputs of one modality differ in their numbers of features, columns or channels."""
+
+
 class UnreadableInputError(_ReportedError):
     """One input cannot be read or decoded. It is listed with this reason and counts as absent."""
 

@@ -53,7 +53,17 @@ class Defaults:
     multilabel: bool = False
 
 
-class Dataset(Options):
+class LabelOptions(Options):
+    """The options that hold for new rows too."""
+
+    rename_labels: dict[Text, Text | None] = Field(default_factory=dict)
+    """Two labels with one new name merge; one renamed to null is removed from its rows."""
+    mask_label_words: bool = False
+    """Remove the words of every class name from every text."""
+    mask_words: Texts = ()
+
+
+class Dataset(LabelOptions):
     """Subclass this, declare options as fields, and define `modalities` and `read`."""
 
     dataset: str
@@ -63,13 +73,8 @@ class Dataset(Options):
     """Leave out the rows that have one of these values, in any of these columns."""
     require: Texts = ()
     """Leave out the rows that lack one of these modalities, or its file."""
-    rename_labels: dict[Text, Text | None] = Field(default_factory=dict)
-    """Two labels with one new name merge; one renamed to null is removed from its rows."""
     pilot: int | None = Field(None, gt=0)
     """Use a fixed random sample of this many rows."""
-    mask_label_words: bool = False
-    """Remove the words of every class name from every text."""
-    mask_words: Texts = ()
     splitting: Splitting = Field(default_factory=lambda: Splitting.model_validate({}))
     max_unreadable: float = Field(0.01, ge=0, le=1)
     """The share of inputs that may be missing or undecodable before the run fails."""

@@ -13,7 +13,7 @@ import numpy as np
 from trustfuse.core.errors import UserError, suggestion
 from trustfuse.core.hashing import digest_bytes
 from trustfuse.core.samples import Input, Sample, Samples
-from trustfuse.data.dataset import Dataset, parse_data
+from trustfuse.data.dataset import Dataset, LabelOptions, parse_data
 from trustfuse.data.labels import class_names, mask_pattern, refuse_measurements
 from trustfuse.data.sources import text_input
 
@@ -92,7 +92,7 @@ def _idle_renamings(dataset: Dataset, rows: Sequence[Sample]) -> Iterator[str]:
             yield f"data.rename_labels: no row has the label '{name}'. {suggestion(name, classes)}"
 
 
-def renamed(dataset: Dataset, rows: Sequence[Sample], multilabel: bool) -> Sequence[Sample]:
+def renamed(dataset: LabelOptions, rows: Sequence[Sample], multilabel: bool) -> Sequence[Sample]:
     new_names = dataset.rename_labels
 
     def rename(labels: tuple[str, ...]) -> tuple[str, ...]:
@@ -111,7 +111,7 @@ def renamed(dataset: Dataset, rows: Sequence[Sample], multilabel: bool) -> Seque
     return [relabel(row) for row in rows] if new_names else rows
 
 
-def masked(dataset: Dataset, samples: Samples, classes: Sequence[str]) -> Samples:
+def masked(dataset: LabelOptions, samples: Samples, classes: Sequence[str]) -> Samples:
     """Every class's words go from every text, and leave no marker: a gap must tell nothing."""
     words = list(dataset.mask_words)
     if dataset.mask_label_words:

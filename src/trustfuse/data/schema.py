@@ -1,31 +1,105 @@
-"""Where in a table one modality comes from."""
+"""The schema: how a table's columns are read. `init` decides it, and a trained model stores it.
+
+A row is read from its own cells and the schema alone, whatever the other rows hold.
+"""
 
 import re
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from trustfuse.core.options import Options
 from trustfuse.core.samples import Kind
-from trustfuse.data.dataset import Text, Texts
+from trustfuse.data.dataset import LabelOptions, Text, Texts
+
+DecimalMark = Literal[".", ","]
+OTHER_MARK: Mapping[str, DecimalMark] = {".": ",", ",": "."}
+_KEYS_OF_TYPE = {
+    "number": {"unit", "decimal", "thousands"},
+    "category": {"exact"},
+    "boolean": set(),
+    "date": {"format"},
+}
+_KEYS_OF_KIND = {
+    "numeric": {"columns", "categorical"},
+    "features": {"column", "root", "file", "array"},
+    "series": {"column", "root", "file", "array"},
+}
+
+
+class ColumnType(Options):
+    """Written in full, or as its type alone."""
+
+    type: Literal["number", "category", "boolean", "date"]
+    unit: str | None = ""
+    """What stands before or after a number, such as `kg` or `$`. Null allows any unit."""
+    decimal: DecimalMark = "."
+    thousands: DecimalMark | None = None
+    """Without it, `1,234` does not fit a column of decimal points, and `1,5` is one and a half."""
+    format: str = "ISO8601"
+    """A date's `strptime` format. Other spellings are read where day and month are clear."""
+    exact: bool = False
+    """Whether `007` and `7` are two categories, and likewise `true` and `1`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_type(cls, given: Any) -> Any:
+        return {"type": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _fits_its_type(self) -> Self:
+        if extra := self.model_fields_set - _KEYS_OF_TYPE[self.type] - {"type"}:
+            raise ValueError(f"the type '{self.type}' takes no '{min(extra)}'")
+        if self.thousands == self.decimal:
+            raise ValueError("`decimal` and `thousands` must be different marks")
+        return self
+
+    def with_decimal(self, mark: DecimalMark | None) -> Self:
+        """A mark that the user has named makes the other one the thousands mark."""
+        if mark is None or self.type != "number":
+            return self
+        return self.model_copy(update={"decimal": mark, "thousands": OTHER_MARK[mark]})
+
+
+class SeenValues(Options):
+    """What one column held outside the test split."""
+
+    lowest: float | None = None
+    highest: float | None = None
+    categories: tuple[str, ...] | None = None
+    """As digests, since a model is shared and a category may be somebody's name."""
 
 
 class InputSchema(Options):
-    """Written in full, or as its kind alone."""
+    """The columns that one modality is read from."""
 
     kind: Kind
     column: Text | None = None
     """By default the modality's name."""
-    root: Text | None = None
-    """The folder that the column's paths start from. With it, a text column names text files."""
     columns: Texts = ()
     """Of a numeric modality."""
-    categorical: Texts = ()
-    """Those of `columns` that hold categories. The others must hold numbers."""
+    array: Text | None = None
+    """Which array to read from an array file."""
+
+    @property
+    def names_files(self) -> bool:
+        """Whether its cells may be paths."""
+        return self.kind not in ("text", "numeric")
+
+    def reads(self, modality: str) -> tuple[str, ...]:
+        return self.columns or (self.column or modality,)
+
+
+class TableInput(InputSchema):
+    """An entry of `data.inputs`, written in full or as its kind alone."""
+
+    root: Text | None = None
+    """The folder that the column's paths start from. With it, a text column names text files."""
     file: Text | None = None
     """In place of a column: an array file with one entry for each row of the table."""
-    array: Text | None = None
-    """Which array to read, from `file` or from each file in the column."""
+    categorical: Texts = ()
+    """Those of `columns` that hold categories, whatever `data.column_types` says."""
 
     @model_validator(mode="before")
     @classmethod
@@ -34,22 +108,77 @@ class InputSchema(Options):
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        allowed = {
-            "numeric": {"columns", "categorical"},
-            "features": {"column", "root", "file", "array"},
-            "series": {"column", "root", "file", "array"},
-        }.get(self.kind, {"column", "root"})
+        allowed = _KEYS_OF_KIND.get(self.kind, {"column", "root"})
         if extra := self.model_fields_set - allowed - {"kind"}:
             raise ValueError(f"the kind '{self.kind}' takes no '{min(extra)}'")
         if self.file and (self.column or self.root):
             raise ValueError("give either `file`, or `column` and `root`")
-        if self.columns and (strays := set(self.categorical) - set(self.columns)):
-            raise ValueError(f"'{min(strays)}' is categorical, so list it under `columns` too")
+        if self.columns and (others := set(self.categorical) - set(self.columns)):
+            raise ValueError(f"'{min(others)}' is categorical, so list it under `columns` too")
         return self
 
+    @property
+    def names_files(self) -> bool:
+        return bool(self.root) or (super().names_files and not self.file)
+
     def reads(self, modality: str) -> tuple[str, ...]:
-        """The table's columns that it needs."""
-        return () if self.file else self.columns or (self.column or modality,)
+        return () if self.file else super().reads(modality)
+
+
+class ModelInput(InputSchema):
+    """The same as a model stores it, with no path."""
+
+    text_files: bool = False
+    """Whether a text column names files."""
+    from_array_file: bool = False
+    """Whether it was trained from one array file, and not from a column."""
+    subfolder: tuple[str, ...] = ()
+    """The way from the table's folder down to the media root, as the digest of each name."""
+
+    @property
+    def names_files(self) -> bool:
+        return self.text_files or super().names_files
+
+
+class TableSchema(LabelOptions):
+    """What the training table and new rows are both read by."""
+
+    label: Texts = Field(min_length=1)
+    """One column of names, or one column of 0 and 1 for each label."""
+    inputs: Mapping[Text, InputSchema] = Field(min_length=1)
+    column_types: dict[Text, ColumnType] = Field(default_factory=dict)
+    """Of the numeric modalities' columns, and of the time column."""
+    id: Text | None = None
+    group: Text | None = None
+    label_separator: str | None = Field(None, min_length=1)
+    sheet: Text | None = None
+    encoding: str | None = None
+
+    @property
+    def modalities(self) -> Mapping[str, Kind]:
+        return {name: source.kind for name, source in self.inputs.items()}
+
+    @property
+    def input_columns(self) -> list[str]:
+        return [column for name, source in self.inputs.items() for column in source.reads(name)]
+
+    @property
+    def numeric_columns(self) -> list[str]:
+        numeric = [s.reads(name) for name, s in self.inputs.items() if s.kind == "numeric"]
+        return list(dict.fromkeys(column for columns in numeric for column in columns))
+
+    @property
+    def wanted(self) -> list[str]:
+        """The columns to read from a file, as far as it has them."""
+        return [*self.label, *self.input_columns, *filter(None, (self.id, self.group))]
+
+
+class ModelSchema(TableSchema):
+    """The schema in a trained model. Every numeric column has a type."""
+
+    inputs: Mapping[Text, ModelInput] = Field(min_length=1)
+    seen: dict[Text, SeenValues] = Field(default_factory=dict)
+    """By numeric column. A column of names has no entry, since any new name is normal."""
 
 
 def file_and_array(text: str) -> tuple[str, str | None]:

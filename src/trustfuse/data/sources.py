@@ -34,6 +34,10 @@ def resolve(location: str, base: str | Path) -> str:
         return location
     if is_url(str(base)):
         return f"{str(base).rstrip('/')}/{location}"
+    origin = os.environ.get("DVC_ROOT")
+    if origin and location.startswith("..") and Path(base).is_relative_to(Path(origin, ".dvc")):
+        # `dvc exp run --temp` works in a copy of the project, beside which there is no data.
+        base = origin
     return str(Path(base, Path(location).expanduser()))
 
 

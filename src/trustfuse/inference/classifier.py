@@ -116,7 +116,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def decide(self, X: Features) -> pd.DataFrame:
         """The columns that `trustfuse predict` writes. `id` is the row's position."""
         latents = self._latents(X)
-        return prediction_table(self.model_, self.model_.decide(latents), range(len(latents)), {})
+        return prediction_table(self.model_, self.model_.decide(latents), range(len(latents)))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """As safetensors and JSON. Nothing is pickled."""

@@ -12,17 +12,17 @@ from trustfuse.fuse.saved import read_manifest, save_models
 from trustfuse.inference.loading import CODE_FOLDER, ENCODERS_FOLDER, LoadedModel, own_classes
 
 
-def export(trained: LoadedModel, folder: Path) -> None:
+def export(loaded: LoadedModel, folder: Path) -> None:
     """All or nothing: a half-written export must not be taken for a whole one."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} already exists. Remove it, or choose a new folder.")
     folder = folder.resolve()
     scratch = folder.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        save_models(scratch, [trained.model], trained.encoders, trained.origin)
-        copies = _own_code(trained.code_root, own_classes(read_manifest(scratch)))
-        for modality in trained.encoders:
-            choice, weights = trained.encoder(modality)
+        save_models(scratch, [loaded.model], loaded.encoders, loaded.inputs.dump())
+        copies = _own_code(loaded.own_code or loaded.root, own_classes(read_manifest(scratch)))
+        for modality in loaded.encoders:
+            choice, weights = loaded.encoder(modality)
             if choice.pin and weights:
                 home = Path(ENCODERS_FOLDER, choice.pin.digest)
                 copies |= {home / path.name: path for path in model_files(weights)}
@@ -40,9 +40,8 @@ def _own_code(root: Path, classes: set[str]) -> dict[Path, Path]:
     """The project's modules that these classes reach. Installed ones stay where they are."""
     modules = [name.rpartition(".")[0] for name in classes]
     own = [m for m in modules if PathFinder.find_spec(m.partition(".")[0], [str(root)])]
-    return {
-        Path(
-            CODE_FOLDER, *path.parts[-module.count(".") - 1 - (path.name == "__init__.py") :]
-        ): path
-        for module, path in reachable_files(own, root).items()
-    }
+    copies = {}
+    for module, path in reachable_files(own, root).items():
+        depth = len(module.split(".")) + (path.name == "__init__.py")
+        copies[Path(CODE_FOLDER, *path.parts[-depth:])] = path
+    return copies

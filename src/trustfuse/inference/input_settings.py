@@ -1,40 +1,73 @@
-"""How a head's columns are read. It is stored with the head, so later edits cannot change it."""
+"""How a model's rows are read and encoded. The model stores it, so later edits change nothing."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from trustfuse.core.project import Project
+from trustfuse.core.options import Options
 from trustfuse.core.samples import Kind
 from trustfuse.core.source_code import code_digest
-from trustfuse.data.dataset import parse_data
+from trustfuse.data.dataset import Dataset, LabelOptions
 from trustfuse.data.datasets.table import TableDataset
-from trustfuse.data.new_rows import as_table
-from trustfuse.extract.selection import ExtractSettings
+from trustfuse.data.schema import ColumnType, ModelInput, ModelSchema, TableSchema
 from trustfuse.fuse.heads.registry import HEADS
 
-_KEPT = {
-    *("dataset", "label", "inputs", "id", "group", "label_separator", "rename_labels"),
-    *("sheet", "encoding", "decimal"),
-}
-_MASKING = {"mask_words", "mask_label_words"}
-# A head is pushed and exported, so it holds no path. These keep what having one means.
-_STAND_INS = {"root": ".", "file": "an array file"}
+_ANY_NUMBER = ColumnType(type="number", unit=None)
+"""For a column whose notation was never recorded."""
 
 
-def reading_of(project: Project, modalities: Mapping[str, Kind]) -> dict[str, Any]:
-    """`data` is a table's section, whatever the dataset: reading it runs no user's code."""
-    dataset = parse_data(project.params.data)
-    layout = as_table(dataset, modalities)
-    section = layout.model_dump(mode="json", include=_KEPT, exclude_defaults=True)
-    section |= dataset.model_dump(mode="json", include=_MASKING, exclude_defaults=True)
-    section["table"] = layout.table and "table"
-    for role in section["inputs"].values():
-        role.update({key: stand_in for key, stand_in in _STAND_INS.items() if key in role})
-        if role["kind"] != "text":
-            role.pop("root", None)
-    precision = ExtractSettings.parse(project.params.extract, "extract").precision
-    return {"data": section, "exact": precision == "exact"}
+class InputSettings(Options):
+    """The `origin` entry of a trained model's manifest. It holds no path, and names no code."""
+
+    table: ModelSchema
+    exact: bool
+    """Whether the encoders ran in `precision: exact`."""
+    head_code: str | None = None
+    """From `own_head_code`."""
+
+    @classmethod
+    def of_manifest(cls, manifest: Mapping[str, Any]) -> Self:
+        stored = dict(manifest["origin"])
+        if "data" in stored:
+            # Format 1 held a `data:` section with placeholders for its paths, and no types.
+            dataset = TableDataset.parse(stored.pop("data"), "data")
+            stored["table"] = model_schema(dataset, dataset.modalities, Path(), {})
+        return cls.model_validate(stored)
+
+    def dump(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def model_schema(
+    dataset: Dataset, modalities: Mapping[str, Kind], base: Path, prepared: Mapping[str, Any]
+) -> ModelSchema:
+    """A table's schema, whatever the dataset. `prepared` is what `prepare` found of its columns."""
+    table = dataset if isinstance(dataset, TableDataset) else _as_table(dataset, modalities)
+    roots = table.media_roots(base)
+    inputs = {
+        name: ModelInput(
+            kind=source.kind,
+            column=source.column,
+            columns=source.columns,
+            array=None if source.file else source.array,
+            text_files=source.kind == "text" and source.names_files,
+            from_array_file=source.kind in ("features", "series")
+            and bool(source.file or not table.table),
+            subfolder=roots[name].subfolder() if name in roots else (),
+        )
+        for name, source in table.inputs.items()
+    }
+    types = table.given_types() | prepared.get("column_types", {})
+    unrecorded = _ANY_NUMBER.with_decimal(table.decimal)
+    shared = {name: getattr(table, name) for name in TableSchema.model_fields}
+    return ModelSchema.model_validate(
+        shared
+        | {
+            "inputs": inputs,
+            "column_types": {name: types.get(name, unrecorded) for name in table.numeric_columns},
+            "seen": prepared.get("seen", {}),
+        }
+    )
 
 
 def own_head_code(head: str, root: Path) -> str | None:
@@ -42,14 +75,16 @@ def own_head_code(head: str, root: Path) -> str | None:
     return code_digest([HEADS.module(head)], root) if "." in head else None
 
 
-def with_folders(section: Mapping[str, Any], project: Project) -> dict[str, Any]:
-    """The same reading, with the project's present word on where each column's files are."""
-    if project.params.data.get("dataset") != "table":
-        return dict(section)
-    now = TableDataset.parse(project.params.data, "data")
-    inputs = {name: dict(role) for name, role in section["inputs"].items()}
-    for name, role in inputs.items():
-        names_files = "root" in role if role["kind"] == "text" else "file" not in role
-        if names_files and role["kind"] != "numeric" and name in now.inputs:
-            role.update(now.inputs[name].model_dump(include={"root"}, exclude_none=True))
-    return {**section, "table": now.table, "inputs": inputs}
+def _as_table(dataset: Dataset, modalities: Mapping[str, Kind]) -> TableDataset:
+    """A built-in dataset's new rows have `id`, `label` and a column for each modality."""
+    options = {
+        "dataset": "table",
+        "table": "",
+        "id": "id",
+        "label": "label",
+        "label_separator": "|" if dataset.defaults().multilabel else None,
+        "inputs": dict(modalities),
+    }
+    return TableDataset.parse(
+        options | dataset.model_dump(include=set(LabelOptions.model_fields)), "data"
+    )

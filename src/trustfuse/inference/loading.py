@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -9,13 +10,16 @@ from typing import Any, Self
 
 from trustfuse.core.errors import UserError, suggestion
 from trustfuse.core.project import REFERENCES, Project
+from trustfuse.data.datasets.table import TableDataset
 from trustfuse.data.digests import Digester
+from trustfuse.data.schema import ModelSchema
+from trustfuse.data.tables.media_roots import MediaRoot
 from trustfuse.extract.pins import Pin, Pins
 from trustfuse.extract.selection import EncoderSpec
 from trustfuse.fuse.heads.registry import head_name
 from trustfuse.fuse.model import Model
-from trustfuse.fuse.saved import MANIFEST, load_models, read_manifest
-from trustfuse.inference.input_settings import own_head_code, with_folders
+from trustfuse.fuse.saved import MANIFEST, WEIGHTS, load_models, read_manifest
+from trustfuse.inference.input_settings import InputSettings, own_head_code
 
 DEFAULT_HEAD = "trust"
 ENCODERS_FOLDER, CODE_FOLDER = "encoders", "code"
@@ -26,10 +30,10 @@ class LoadedModel:
     model: Model
     """The first seed's: options were tuned on it, and the other seeds only measure spread."""
     encoders: Mapping[str, Any]
-    origin: Mapping[str, Any]
-    """How its rows were read."""
+    inputs: InputSettings
     root: Path
-    code_root: Path
+    own_code: Path | None
+    """The folder of the user's modules, if the model names any."""
     project: Project | None
     """None for an export."""
 
@@ -40,42 +44,56 @@ class LoadedModel:
         root = project.root if project else start.resolve()
         folder, method = _method_folder(project, method) if project else (root, method)
         manifest = read_manifest(folder)
-        if "data" not in manifest["origin"]:
+        if "classifier" in manifest["origin"]:
             raise UserError(f"{folder} holds a classifier of arrays. Use Classifier.load.")
         allow_own_code(manifest, trust_code)
         code_root = root if project else root / CODE_FOLDER
-        if own_classes(manifest) and str(code_root) not in sys.path:
-            sys.path.append(str(code_root))
+        own_code = code_root if own_classes(manifest) else None
+        make_importable(own_code)
         models = {model.name: model for model in reversed(load_models(folder, trust_code))}
         if method is not None and method not in models:
             raise UserError(f"{folder} has no method '{method}'. {suggestion(method, models)}")
         model = models[method or manifest["models"][0]["name"]]
-        if own_head_code(model.record["head"], code_root) != manifest["origin"]["head_code"]:
+        inputs = InputSettings.of_manifest(manifest)
+        if own_head_code(model.record["head"], code_root) != inputs.head_code:
             raise UserError(
                 f"The code of {model.record['head']} has changed since it was trained. Run "
                 "`dvc repro` to train again, or go back to the earlier code."
             )
         encoders = {name: manifest["encoders"][name] for name in model.widths}
-        return cls(model, encoders, manifest["origin"], root, code_root, project)
+        return cls(model, encoders, inputs, root, own_code, project)
 
-    def section(self) -> dict[str, Any]:
-        """The `data:` section by which new rows are read."""
-        stored = self.origin["data"]
-        stored = {**stored, "inputs": {name: stored["inputs"][name] for name in self.encoders}}
-        return with_folders(stored, self.project) if self.project else stored
+    @property
+    def schema(self) -> ModelSchema:
+        """Of just the modalities that this model reads."""
+        stored = self.inputs.table
+        return stored.model_copy(update={"inputs": {n: stored.inputs[n] for n in self.encoders}})
+
+    def training_roots(self) -> dict[str, MediaRoot]:
+        """Read afresh from params.yaml, since each machine may keep the files elsewhere."""
+        if self.project is None or self.project.params.data.get("dataset") != "table":
+            return {}
+        return TableDataset.parse(self.project.params.data, "data").media_roots(self.root)
 
     def encoder(self, modality: str) -> tuple[EncoderSpec, Path | None]:
         """The very encoder that made the training features, and the folder of its weights."""
         record = self.encoders[modality]
         if record["checkpoint"] is None:
-            return EncoderSpec.restore(record, None, self.code_root), None
+            return EncoderSpec.restore(record, None, self.own_code or self.root), None
         pin = Pin(**record["checkpoint"])
         digester = Digester()
         if self.project is None:
             pin = pin.at(f"{ENCODERS_FOLDER}/{pin.digest}")
         elif pin.revision is None:
             pin = Pins(self.project, digester).with_digest(pin.digest)
-        return EncoderSpec.restore(record, pin, self.code_root), pin.fetch(self.root, digester)
+        return EncoderSpec.restore(record, pin, self.own_code or self.root), pin.fetch(
+            self.root, digester
+        )
+
+
+def make_importable(folder: Path | None) -> None:
+    if folder and str(folder) not in sys.path:
+        sys.path.append(str(folder))
 
 
 def own_classes(manifest: Mapping[str, Any]) -> set[str]:
@@ -105,18 +123,22 @@ def allow_own_code(manifest: Mapping[str, Any], trust_code: bool | Collection[st
 
 
 def _project_at(start: Path) -> Project | None:
-    """None for an export."""
+    """None for an export. Only from the working folder is a project looked for further up."""
     if not start.is_dir():
         raise UserError(f"There is no folder {start}. Name a project or an export.")
-    if (start / MANIFEST).is_file():
+    folder = start.resolve()
+    if (folder / MANIFEST).is_file():
         return None
-    try:
-        return Project.find(start)
-    except UserError:
-        raise UserError(
-            f"{start.resolve()} is not an export, and there is no params.yaml in it or above it. "
-            "Go to a project, or name one or an export by --model."
-        ) from None
+    if (folder / WEIGHTS).exists():
+        raise UserError(f"The export {folder} lacks its {MANIFEST}. Copy or export it again.")
+    with suppress(UserError):
+        project = Project.find(folder)
+        if folder in (project.root, Path.cwd()):
+            return project
+    raise UserError(
+        f"{folder} is neither an export, with a {MANIFEST}, nor a project, with a params.yaml. "
+        "Go to a project, or name one or an export by --model."
+    )
 
 
 def _method_folder(project: Project, method: str | None) -> tuple[Path, str]:

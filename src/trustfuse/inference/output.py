@@ -1,6 +1,7 @@
-"""A head's verdicts as the table that users read."""
+"""A head's decisions as the table that users read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -18,24 +19,33 @@ ACCEPT, REVIEW = "accept", "review"
 _DECIMALS = 6
 _BLOCK_ROWS = 4096
 
-Unreadable = Mapping[int, Mapping[str, str]]
-"""Why, by row and modality."""
+
+@dataclass(frozen=True)
+class RowProblems:
+    """What sends a row to review whatever the model says of it."""
+
+    cells: dict[int, Sequence[str]] = field(default_factory=dict)
+    """By row, a sentence about each cell that does not fit the schema."""
+    unreadable: dict[int, dict[str, str]] = field(default_factory=dict)
+    """Why an input cannot be read, by row and modality."""
 
 
 def prediction_table(
-    model: Model, verdicts: RowDecisions, ids: Sequence[Any], unreadable: Unreadable
+    model: Model, decisions: RowDecisions, ids: Sequence[Any], problems: RowProblems | None = None
 ) -> pd.DataFrame:
-    """A row with an unreadable input goes to review; one with no input has no prediction."""
-    classes, prediction = model.task.classes, verdicts.prediction
-    accepted, reasons = verdicts.accepted.copy(), [""] * len(ids)
-    accepted[list(unreadable)] = False
-    for row in np.flatnonzero(~accepted | ~verdicts.present.all(axis=1)).tolist():
-        failures = unreadable.get(row, {})
-        said = [f"{name} cannot be read ({why})" for name, why in failures.items()]
-        others = wording.reasons(model.decisions, verdicts, row)
+    """A row with a problem goes to review; one with no input has no prediction."""
+    problems = problems or RowProblems()
+    classes, prediction = model.task.classes, decisions.prediction
+    accepted, reasons = decisions.accepted.copy(), [""] * len(ids)
+    accepted[[*problems.cells, *problems.unreadable]] = False
+    for row in np.flatnonzero(~accepted | ~decisions.present.all(axis=1)).tolist():
+        failures = problems.unreadable.get(row, {})
+        said = list(problems.cells.get(row, ()))
+        said += [f"{name} cannot be read ({why})" for name, why in failures.items()]
+        others = wording.reasons(model.decisions, decisions, row)
         said += [reason for reason in others if reason not in map(wording.missing, failures)]
         reasons[row] = "; ".join(said)
-    usable = verdicts.present.any(axis=1, keepdims=True)
+    usable = decisions.present.any(axis=1, keepdims=True)
 
     def joined(sets: np.ndarray) -> list[str]:
         return ["|".join(compress(classes, row)) for row in sets.tolist()]
@@ -48,10 +58,10 @@ def prediction_table(
         "prediction": joined(
             predictions.predicted_mask(prediction.probs, model.task.multilabel) & usable
         ),
-        "confidence": shown(verdicts.confidence.astype(np.float32))[0],
+        "confidence": shown(decisions.confidence.astype(np.float32))[0],
         "decision": np.where(accepted, ACCEPT, REVIEW),
         "reason": reasons,
-        "label_set": joined(verdicts.label_sets),
+        "label_set": joined(decisions.label_sets),
         "mismatch": shown(prediction.mismatch)[0],
         **{f"trust_{name}": prediction.trust[name] for name in model.widths},
         **{f"p_{name}": p for name, p in zip(classes, shown(prediction.probs), strict=True)},

@@ -1,6 +1,8 @@
 """From raw rows to decisions: what `trustfuse predict` and the Python API both run."""
 
 import os
+import pickle
+import threading
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -10,19 +12,20 @@ import numpy as np
 import pandas as pd
 
 from trustfuse.core import predictions
-from trustfuse.core.errors import UserError
+from trustfuse.core.errors import MixedWidthsError, UserError
 from trustfuse.core.latents import Latents
 from trustfuse.core.progress import progress_bar
 from trustfuse.core.samples import Sample
 from trustfuse.core.sampling import one_per_group
 from trustfuse.data.labels import targets_of
 from trustfuse.data.new_rows import new_samples
-from trustfuse.extract.runtime.batches import Item
+from trustfuse.data.tables.arrow import is_frame
+from trustfuse.extract.runtime.batches import Item, TaskResult
 from trustfuse.extract.runtime.worker import Worker
 from trustfuse.fuse.decisions import drift
 from trustfuse.inference.export import export
-from trustfuse.inference.loading import LoadedModel
-from trustfuse.inference.output import Unreadable, prediction_table
+from trustfuse.inference.loading import LoadedModel, make_importable
+from trustfuse.inference.output import RowProblems, prediction_table
 from trustfuse.inference.summary import Summary
 
 Row = Mapping[str, Any]
@@ -34,9 +37,15 @@ _BLOCK_ROWS = 4096
 class Predictor:
     """A trained head with its encoders, which are loaded at their first use and then kept."""
 
-    def __init__(self, trained: LoadedModel) -> None:
-        self._trained, self._model, self._section = trained, trained.model, trained.section()
+    def __init__(self, loaded: LoadedModel) -> None:
+        self._loaded, self._model = loaded, loaded.model
+        self._training_roots = loaded.training_roots()
         self._workers: dict[str, Worker] = {}
+        self._loading = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The encoders are left out, and load again. A user's code must be on the path first."""
+        return _unpickled, (self._loaded.own_code, pickle.dumps(self._loaded))
 
     @property
     def method(self) -> str:
@@ -55,25 +64,29 @@ class Predictor:
     ) -> pd.DataFrame:
         """One row of decisions for each of `rows`, in their order.
 
-        `rows` is a table's path, a DataFrame, one row as a dict by column, or a list of those. A
+        `rows` is a table's path, a data frame, one row as a dict by column, or a list of those. A
         cell may hold a path, a file's bytes, a Pillow image, an array or a text; None is absent.
         The result's `attrs` hold the `summary` to show and the signs of `drift`, if any.
         """
         if isinstance(rows, Mapping | list | tuple):
             rows = pd.DataFrame([rows] if isinstance(rows, Mapping) else rows, dtype=object)
-        elif not isinstance(rows, str | os.PathLike | pd.DataFrame):
+        elif not (isinstance(rows, str | os.PathLike) or is_frame(rows)):
             raise UserError(
                 f"Give a path, a DataFrame, a dict or a list of dicts, not {type(rows)}."
             )
         roots = {name: os.fspath(root) for name, root in (media_roots or {}).items()}
-        samples = new_samples(self._section, rows, self._trained.root, self.classes, roots=roots)
+        samples = new_samples(self._loaded.schema, rows, self.classes, roots, self._training_roots)
         summary, tables = Summary(self._model), []
         watched = _independent(samples.rows)
         inputs = sum(bool(parts) for row in samples.rows for parts in row.inputs.values())
         with progress_bar("predict", inputs) if progress else nullcontext() as bar:
             for start in range(0, len(samples.rows), _BLOCK_ROWS):
                 block = slice(start, start + _BLOCK_ROWS)
-                tables.append(self._answer(samples.rows[block], watched[block], summary, bar))
+                problems = RowProblems()
+                for row in samples.problems.keys() & range(start, block.stop):
+                    problems.cells[row - start] = samples.problems[row]
+                own = samples.rows[block]
+                tables.append(self._decide(own, problems, watched[block], summary, bar))
         table = pd.concat(tables, ignore_index=True) if tables[1:] else tables[0]
         if isinstance(rows, pd.DataFrame):
             table.index = rows.index
@@ -86,45 +99,65 @@ class Predictor:
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Write a new folder that `load` and `trustfuse predict --model` can use anywhere."""
-        export(self._trained, Path(folder))
+        export(self._loaded, Path(folder))
 
-    def _answer(
-        self, rows: Sequence[Sample], watched: np.ndarray, summary: Summary, bar: Any
+    def _decide(
+        self,
+        rows: Sequence[Sample],
+        problems: RowProblems,
+        watched: np.ndarray,
+        summary: Summary,
+        bar: Any,
     ) -> pd.DataFrame:
-        latents, unreadable = self._encode(rows, bar)
-        verdicts = self._model.decide(latents)
-        task = self._model.task
-        targets = targets_of(rows, task)
+        latents = self._encode(rows, problems, bar)
+        decisions = self._model.decide(latents)
+        targets = targets_of(rows, self._model.task)
         named = np.array([bool(row.labels) for row in rows])
-        summary.add(verdicts, unreadable, targets, named | predictions.labelled(targets))
-        summary.sample.append(latents.take(np.flatnonzero(watched & verdicts.present.any(axis=1))))
-        return prediction_table(self._model, verdicts, [row.id for row in rows], unreadable)
+        summary.add(decisions, problems, targets, named | predictions.labelled(targets))
+        summary.sample.append(latents.take(np.flatnonzero(watched & decisions.present.any(axis=1))))
+        return prediction_table(self._model, decisions, [row.id for row in rows], problems)
 
-    def _encode(self, rows: Sequence[Sample], bar: Any) -> tuple[Latents, Unreadable]:
+    def _encode(self, rows: Sequence[Sample], problems: RowProblems, bar: Any) -> Latents:
         """Nothing is cached, so an input is known by its row's number and not by a digest."""
         values, present = {}, {}
-        unreadable: dict[int, dict[str, str]] = {}
         for name, width in self._model.widths.items():
             values[name] = np.zeros((len(rows), width), np.float32)
             present[name] = np.zeros(len(rows), bool)
             items = [Item(b"%d" % n, row.inputs[name]) for n, row in enumerate(rows)]
             items = [item for item in items if item.sources]
-            for outcome in self._worker(name).run_all(items) if items else ():
-                for numbers, encoded in outcome.rows.values():
-                    self._model.require_width(name, encoded.shape[1])
-                    values[name][numbers.astype(int)] = encoded
-                    present[name][numbers.astype(int)] = True
-                    if bar is not None:
-                        bar.update(len(numbers))
-                for number, why in outcome.unreadable.items():
-                    unreadable.setdefault(int(number), {})[name] = why
-        return Latents(values, present), unreadable
+            for result in self._results(name, items, bar):
+                failed = dict(result.unreadable)
+                for numbers, encoded in result.rows.values():
+                    if encoded.shape[1] == width:
+                        values[name][numbers.astype(int)] = encoded
+                        present[name][numbers.astype(int)] = True
+                    else:
+                        why = f"it has {encoded.shape[1]} features, and training had {width}"
+                        failed |= dict.fromkeys(numbers.tolist(), why)
+                for number, why in failed.items():
+                    problems.unreadable.setdefault(int(number), {})[name] = why
+        return Latents(values, present)
+
+    def _results(self, modality: str, items: Sequence[Item], bar: Any) -> list[TaskResult]:
+        results = []
+        try:
+            for result in self._worker(modality).run_all(items) if items else ():
+                results.append(result)
+                if bar is not None:
+                    bar.update(sum(len(numbers) for numbers, _ in result.rows.values()))
+        except MixedWidthsError as error:
+            if len(items) == 1:
+                return [TaskResult(exact=True, unreadable={items[0].digest: str(error)})]
+            # One input with other channels must not stop the rest.
+            return [found for item in items for found in self._results(modality, [item], None)]
+        return results
 
     def _worker(self, modality: str) -> Worker:
-        if modality not in self._workers:
-            choice, folder = self._trained.encoder(modality)
-            self._workers[modality] = Worker(choice, folder, self._trained.origin["exact"])
-        return self._workers[modality]
+        with self._loading:
+            if modality not in self._workers:
+                spec, folder = self._loaded.encoder(modality)
+                self._workers[modality] = Worker(spec, folder, self._loaded.inputs.exact)
+            return self._workers[modality]
 
 
 def load(
@@ -139,6 +172,11 @@ def load(
     or an encoder of your own is imported only if `trust_code` is true or lists it.
     """
     return Predictor(LoadedModel.find(Path(folder), method, trust_code))
+
+
+def _unpickled(code_root: Path | None, loaded: bytes) -> Predictor:
+    make_importable(code_root)
+    return Predictor(pickle.loads(loaded))
 
 
 def _independent(rows: Sequence[Sample]) -> np.ndarray:

@@ -13,7 +13,7 @@ from trustfuse.core.wording import counted
 from trustfuse.fuse.decisions import drift, wording
 from trustfuse.fuse.decisions.rules import Pattern, by_pattern
 from trustfuse.fuse.model import Model
-from trustfuse.inference.output import Unreadable
+from trustfuse.inference.output import RowProblems
 
 _PATTERNS_SHOWN = 4
 
@@ -29,25 +29,29 @@ class Summary:
 
     def add(
         self,
-        verdicts: RowDecisions,
-        unreadable: Unreadable,
+        decisions: RowDecisions,
+        problems: RowProblems,
         targets: np.ndarray,
         labelled: np.ndarray,
     ) -> None:
         """A label that the head does not know is `labelled` with an unknown target, and missed."""
-        usable = np.any(verdicts.present, axis=1)
-        failed = np.isin(np.arange(len(usable)), list(unreadable))
-        accepted = verdicts.accepted & ~failed
+        usable = np.any(decisions.present, axis=1)
+        unreadable, unfit = (
+            np.isin(np.arange(len(usable)), list(rows))
+            for rows in (problems.unreadable, problems.cells)
+        )
+        accepted = decisions.accepted & ~unreadable & ~unfit
         causes = {
-            "unreadable": failed,
+            "unreadable": unreadable,
+            "with a cell that does not fit": unfit,
             "empty": ~usable,
-            "damaged": verdicts.damaged.any(axis=1),
-            "mismatched": verdicts.mismatched,
+            "damaged": decisions.damaged.any(axis=1),
+            "mismatched": decisions.mismatched,
             "not sure enough to keep the promise": ~accepted,
         }
         self.causes.update(np.select(list(causes.values()), list(causes), "")[~accepted].tolist())
-        wrong = labelled & (predictions.wrong(verdicts.prediction.probs, targets) | ~usable)
-        covered = predictions.covered(verdicts.label_sets, targets) & predictions.labelled(targets)
+        wrong = labelled & (predictions.wrong(decisions.prediction.probs, targets) | ~usable)
+        covered = predictions.covered(decisions.label_sets, targets) & predictions.labelled(targets)
         masks = {
             "accepted": accepted,
             "labelled": labelled,
@@ -59,7 +63,7 @@ class Summary:
         self.counts.update(
             {name: int(mask.sum()) for name, mask in masks.items()}, rows=len(usable)
         )
-        self.patterns.update({p: len(rows) for p, rows in by_pattern(verdicts.present) if any(p)})
+        self.patterns.update({p: len(rows) for p, rows in by_pattern(decisions.present) if any(p)})
 
     def drift(self) -> list[str]:
         if sum(map(len, self.sample)) < drift.FEWEST_ROWS:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from trustfuse.core.conditions import Needs
 from trustfuse.core.errors import UserError
@@ -13,6 +14,8 @@ from trustfuse.data.dataset import parse_data
 from trustfuse.data.digests import Digester
 from trustfuse.data.loading import collector_paused, load_samples
 from trustfuse.evaluate.protocol import parse_protocol
+from trustfuse.extract.selection import ExtractSettings
+from trustfuse.inference.input_settings import InputSettings, model_schema
 
 
 @dataclass(frozen=True)
@@ -61,3 +64,12 @@ def hinting_at_retrain(project: Project) -> Iterator[None]:
             hint = "Without the raw data, `trustfuse retrain` works from the shared features."
             raise UserError(f"{error}\n{hint}") from None
         raise
+
+
+def input_settings(
+    project: Project, modalities: Mapping[str, Kind], prepared: Mapping[str, Any]
+) -> InputSettings:
+    """What a model trained now would store. `prepared` are the attributes of the rows file."""
+    schema = model_schema(parse_data(project.params.data), modalities, project.root, prepared)
+    precision = ExtractSettings.parse(project.params.extract, "extract").precision
+    return InputSettings(table=schema, exact=precision == "exact")

@@ -66,7 +66,8 @@ def init(
     written = ["params.yaml", *copy_template(folder)]
     _start_git_and_dvc(folder)
     git(Project(folder), "add", "--force", "--", *written, ".dvc/config", ".dvc/.gitignore")
-    return "\n".join([*draft.notes, f"Made a project in {folder}. Run `dvc repro` there."])
+    made = f"Made a project in {folder}. Run `dvc repro` there."
+    return "\n".join(filter(None, [draft.schema_table(), *draft.notes, made]))
 
 
 def copy_template(folder: Path) -> list[str]:
@@ -93,6 +94,10 @@ def _params(
     defaults = parse_data(data).defaults()
     given = {name: _from_project(value, folder) for name, value in encoders.items()}
     chosen = _spelt_out(defaults.encoders, given, modalities, folder)
+    for name, channels in draft.channels.items():
+        chosen[name] = {"columns": _on_one_line(list(channels))}
+    if types := data.get("column_types"):
+        data = data | {"column_types": {name: _on_one_line(given) for name, given in types.items()}}
     runs: dict[str, Any] = {}
     names = methods or DEFAULT_METHODS
     for method in names:
@@ -141,10 +146,12 @@ def _from_project(checkpoint: str, folder: Path) -> str:
     return f"./{path.relative_to(folder).as_posix()}" if path.is_relative_to(folder) else str(path)
 
 
-def _on_one_line(values: list[Any]) -> CommentedSeq:
-    sequence = CommentedSeq(values)
-    sequence.fa.set_flow_style()
-    return sequence
+def _on_one_line(value: Any) -> Any:
+    if isinstance(value, str):
+        return value
+    written = CommentedMap(value) if isinstance(value, dict) else CommentedSeq(value)
+    written.fa.set_flow_style()
+    return written
 
 
 def _as_yaml(params: dict[str, Any]) -> str:

@@ -2,7 +2,9 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from trustfuse.data.media.decoding import (
     MAX_SERIES_VALUES,
     decoding,
 )
-from trustfuse.data.sources import open_source
+from trustfuse.data.sources import decode_text, open_source
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan", re.IGNORECASE)
 _CLOCK = re.compile(
@@ -24,7 +26,7 @@ _CLOCK = re.compile(
     r"([ _]?[(\[].*|[ _]?(s|ms|us|ns|sec|stamp|elapsed))?",
     re.IGNORECASE,
 )
-_FOOTER = re.compile(r'```|"?(total|sum|average|mean)\b', re.IGNORECASE)
+_FOOTER = re.compile(r'"?(total|sum|average|mean)\b', re.IGNORECASE)
 _LINES_LOOKED_AT = 100
 
 
@@ -33,11 +35,10 @@ def read_series(source: Source, columns: Sequence[str] = ()) -> np.ndarray:
     if holds_array(source):
         values = read_array(source, MAX_SERIES_VALUES)
     else:
-        with open_source(source) as stream, decoding("a table of readings"):
-            if stream.seek(0, io.SEEK_END) > MAX_SERIES_BYTES:
-                raise UnreadableInputError(f"it is over the limit of {MAX_SERIES_BYTES:,} bytes")
-            stream.seek(0)
-            values = _from_text(stream.read(), columns)
+        with decoding("a table of readings"):
+            table, header = _read_text(source)
+            channels = list(_channels(table, _positions(header, columns), header, columns).values())
+        values = np.column_stack(channels) if channels else np.empty((0, 0))
     values = values[:, None] if values.ndim == 1 else values
     if values.ndim != 2 or values.shape[1] > MAX_CHANNELS:
         raise UnreadableInputError(
@@ -49,12 +50,40 @@ def read_series(source: Source, columns: Sequence[str] = ()) -> np.ndarray:
     return as_float32(values)
 
 
-def _from_text(data: bytes, columns: Sequence[str]) -> np.ndarray:
+def channel_names(sources: Iterable[Source]) -> list[str]:
+    """The channels of a sample of training files. None if any is an array or has no header.
+
+    A column is left out if it holds no numbers, or is named like a clock and rises in every file.
+    """
+    layouts: Counter[tuple[str | None, ...]] = Counter()
+    varying: set[str | None] = set()
+    for source in sources:
+        with suppress(UnreadableInputError), decoding("a table of readings"):
+            if holds_array(source):
+                return []
+            table, header = _read_text(source)
+            channels = _channels(table, range(len(header)), header, ())
+            layouts[tuple(header[n] for n in channels)] += 1
+            for position, values in channels.items():
+                steps = np.diff(values[np.isfinite(values)])
+                if (steps < 0).any() or (len(steps) and not steps.any()):
+                    varying.add(header[position])
+    usual = max(layouts, key=layouts.__getitem__, default=())
+    names = [n for n in usual if n and (n in varying or not _CLOCK.fullmatch(n))]
+    return names if len(set(names)) == len(names) else []
+
+
+def _read_text(source: Source) -> tuple[Any, list[str | None]]:
+    """The readings as a data frame, and each column's name if the file has a header."""
     import pandas as pd
 
+    with open_source(source) as stream:
+        if stream.seek(0, io.SEEK_END) > MAX_SERIES_BYTES:
+            raise UnreadableInputError(f"it is over the limit of {MAX_SERIES_BYTES:,} bytes")
+        stream.seek(0)
+        data = stream.read()
     # Only digits and a few names matter here, so a stray accent in a unit need not decode.
-    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    content = data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+    content = decode_text(data, errors="replace")
     body, _, last = content.rstrip("\r\n ,;\t").rpartition("\n")
     text = io.StringIO(body if _FOOTER.match(last) else content, newline=None)
     lines = [text.readline() for _ in range(_LINES_LOOKED_AT)]
@@ -74,24 +103,26 @@ def _from_text(data: bytes, columns: Sequence[str]) -> np.ndarray:
     ).dropna(how="all")
     if len(table) * len(header) > MAX_SERIES_VALUES:
         raise UnreadableInputError(f"it is over the limit of {MAX_SERIES_VALUES:,} values")
-    return _channels(table, header, columns)
+    return table, header
 
 
-def _channels(table: Any, header: list[str | None], columns: Sequence[str]) -> np.ndarray:
+def _channels(
+    table: Any, positions: Iterable[int], header: list[str | None], columns: Sequence[str]
+) -> dict[int, np.ndarray]:
     """Columns of words or dates are left out; a stray word among numbers is a fault."""
     import pandas as pd
 
-    channels = []
-    for position in _positions(header, columns):
+    channels = {}
+    for position in positions:
         cells = table[position]
         numbers = pd.to_numeric(cells, errors="coerce")
         unread = cells[numbers.isna() & cells.notna()]
         if unread.empty and (header[position] or cells.notna().any()):
-            channels.append(numbers.to_numpy(float))
+            channels[position] = numbers.to_numpy(float)
         elif columns or unread.str.fullmatch(_NUMBER).any() or numbers.notna().any():
             word = unread[~unread.str.fullmatch(_NUMBER)].iloc[0]
             raise UnreadableInputError(f"column {position + 1} holds '{word}', which is no number")
-    return np.column_stack(channels) if channels else np.empty((0, 0))
+    return channels
 
 
 def _fields(line: str, separator: str) -> list[str]:
@@ -119,11 +150,16 @@ def _layout(rows: list[list[str]]) -> tuple[int, list[str | None]]:
 
 
 def _positions(header: list[str | None], columns: Sequence[str]) -> list[int]:
+    """With no `columns`, all but those that are named like a clock."""
     if not columns:
         return [n for n, name in enumerate(header) if name is None or not _CLOCK.fullmatch(name)]
-    known = {name.casefold(): n for n, name in enumerate(header) if name}
+    if not any(header) and len(header) == len(columns):
+        return list(range(len(header)))
+    named = {name: n for n, name in enumerate(header) if name}
+    # A name in its own case comes first: T may be a temperature beside the time t.
+    known = {name.casefold(): n for name, n in named.items()} | named
     for name in columns:
-        if name.casefold() not in known:
-            hint = suggestion(name.casefold(), known) if known else "It has no header."
+        if name not in known and name.casefold() not in known:
+            hint = suggestion(name, named) if named else "It has no header."
             raise UnreadableInputError(f"it has no column '{name}'. {hint}")
-    return [known[name.casefold()] for name in columns]
+    return [known[name if name in known else name.casefold()] for name in columns]

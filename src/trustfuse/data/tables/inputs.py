@@ -14,9 +14,8 @@ from trustfuse.core.samples import Input, Kind, Source
 from trustfuse.core.wording import some
 from trustfuse.data.schema import InputSchema
 from trustfuse.data.sources import exists, is_url, text_file_input, text_input
-from trustfuse.data.tables.cells import each, is_list, key_of, text_of
+from trustfuse.data.tables.cells import is_list, text_of
 from trustfuse.data.tables.embedded import embedded_bytes, is_embedded
-from trustfuse.data.tables.numbers import numbers_in
 from trustfuse.data.tables.paths import all_names, clashes, locate, names_in
 from trustfuse.data.tables.table import Table
 
@@ -24,21 +23,6 @@ _MOST_VALUES = 1 << 31
 _ONE_PATH = re.compile(r"[\w/-]+\.\w+")
 """The usual cell, which skips the tests for lists, blanks and base64 to save time."""
 _WRITTEN_VECTOR = re.compile(r"\[[-+\d\s.,eE]*\d[-+\d\s.,eE]*\]")
-
-
-def numeric_inputs(
-    table: Table, name: str, role: InputSchema, decimal: Callable[[], str | None]
-) -> list[Input]:
-    columns = [
-        each(table.column(column), key_of)
-        if column in role.categorical
-        else numbers_in(table, column, decimal)
-        for column in role.reads(name)
-    ]
-    blank = (None,) * len(columns)
-    return [
-        () if cells == blank else (Source(value=cells),) for cells in zip(*columns, strict=True)
-    ]
 
 
 def column_inputs(
@@ -72,7 +56,7 @@ def column_inputs(
             if role.kind != "text":
                 inputs.append(_media(cell, role.kind, find, selector))
             else:
-                is_file = role.root or isinstance(cell, os.PathLike)
+                is_file = role.names_files or isinstance(cell, os.PathLike)
                 inputs.append(_text_files(cell, find) if is_file else _text(cell))
         except ValueError as error:
             report(row, str(error))

@@ -1,19 +1,19 @@
-"""Columns of numbers, in the notations that spreadsheets use."""
+"""Numbers in the notations that spreadsheets use, read by their column's type."""
 
-import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
-from trustfuse.data.tables.cells import PLACEHOLDERS, each, text_of
-from trustfuse.data.tables.table import Table
+import numpy as np
 
-_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
-_PROGRAMMED = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
-_CELLS_TO_PROVE = 20
+from trustfuse.data.schema import OTHER_MARK, ColumnType
+from trustfuse.data.tables.cells import PLACEHOLDERS, text_of
+
+_LARGEST = float(np.finfo(np.float32).max)
+_PLAIN = {".": r"^-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?$", ",": r"^-?[0-9]+$"}
 _AMOUNT = re.compile(
     r"(?P<sign>[-+(]?) ?(?P<before>[$€£¥₹]?) ?(?P<inner>-?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*[\d.])?(?:[eE][-+]?\d+)?)"
@@ -21,134 +21,98 @@ _AMOUNT = re.compile(
 )
 _NOTATIONS = {
     mark: re.compile(
-        rf"(\d*|[1-9]\d{{0,2}}([{other}' ]\d{{3}})+|[1-9]\d?({other}\d\d)+{other}\d{{3}})"
+        rf"(\d*|[1-9]\d{{0,2}}([{other}' ]\d{{3}})+|[1-9]\d?([{other}]\d\d)+[{other}]\d{{3}})"
         rf"([{mark}]\d*)?([eE][-+]?\d+)?"
     )
-    for mark, other in ((".", ","), (",", r"\."))
+    for mark, other in OTHER_MARK.items()
 }
+_SCALING_UNITS = ("%", "k", "K", "M", "bn")
+"""A bare number is in its column's unit, but for these: 0.5 may or may not mean 50%."""
 
 
-def _amount(text: str) -> re.Match[str] | None:
+class Amount(NamedTuple):
+    """A number as it is written."""
+
+    values: dict[str, float]
+    """Its value under each decimal mark with which it is a number."""
+    unit: str
+
+    @property
+    def is_ambiguous(self) -> bool:
+        return len(set(self.values.values())) > 1
+
+
+def parse_amount(text: str) -> Amount | None:
     plain = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'")
     found = _AMOUNT.fullmatch(plain)
     if not found or (found["sign"] == "(") != (found["end"] == ")"):
         return None
-    return found if _marks(found) else None
+    sign = -1 if found["sign"] in ("-", "(") or found["inner"] or found["end"] else 1
+    digits = found["digits"]
+    values = {
+        mark: sign * float(".".join(re.sub(r"[.,' ]", "", part) for part in digits.split(mark)))
+        for mark, notation in _NOTATIONS.items()
+        if notation.fullmatch(digits)
+    }
+    return Amount(values, found["before"] + (found["after"] or "")) if values else None
 
 
-def _marks(amount: re.Match[str]) -> list[str]:
-    """The decimal marks with which this is a number."""
-    return [mark for mark, notation in _NOTATIONS.items() if notation.fullmatch(amount["digits"])]
+def read_number(cell: Any, column: ColumnType) -> float:
+    """Raises `ValueError` with the rest of a sentence that starts with the cell."""
+    if isinstance(cell, Real | Decimal | np.bool_):
+        # By way of text, a whole number beyond any float becomes infinite and raises nothing.
+        value = float(str(int(cell))) if isinstance(cell, int) else float(cell)
+        amount: Amount | None = Amount({column.decimal: value}, "")
+    else:
+        amount = parse_amount(text_of(cell))
+    if amount is None:
+        raise ValueError("is not a number")
+    _check_unit(amount.unit, column.unit)
+    other = OTHER_MARK[column.decimal]
+    if column.thousands is None and amount.is_ambiguous and other in text_of(cell):
+        raise ValueError(f"may have '{other}' for decimals or for thousands")
+    if column.thousands and column.decimal not in amount.values:
+        raise ValueError(f"is not a number with the decimal mark '{column.decimal}'")
+    value = amount.values.get(column.decimal, amount.values.get(other, np.nan))
+    if not abs(value) <= _LARGEST:
+        raise ValueError("is too large to store")
+    return value
 
 
-def _unit(amount: re.Match[str]) -> str:
-    return amount["before"] + (amount["after"] or "")
-
-
-def _typed(cells: Iterable[Any]) -> list[str]:
-    """The distinct texts among the cells, but for those that stand for a blank."""
-    texts = map(text_of, {cell for cell in cells if isinstance(cell, str)})
-    return [text for text in texts if text.lower() not in PLACEHOLDERS]
-
-
-def _as_programs_write(cells: Sequence[Any]) -> list[float | None] | None:
-    """A whole column at once, or None unless its cells can be read in just one way."""
+def read_plain_numbers(cells: Sequence[Any], column: ColumnType) -> list[float | None] | None:
+    """What `read_number` gives, for a whole column at once. None unless a program wrote it."""
     import pyarrow as pa
     from pyarrow import compute
 
+    if column.unit in _SCALING_UNITS:
+        return None
     try:
-        column = pa.array(cells, from_pandas=True)
-        if pa.types.is_string(column.type):
-            blank = compute.is_in(compute.ascii_lower(column), pa.array(PLACEHOLDERS))
-            column = compute.if_else(blank, None, column)
-            if not compute.all(compute.match_substring_regex(column, _PROGRAMMED)).as_py():
+        array = pa.array(cells, from_pandas=True)
+        if pa.types.is_string(array.type):
+            blank = compute.is_in(compute.ascii_lower(array), pa.array(PLACEHOLDERS))
+            array = compute.if_else(blank, None, array)
+            plain = compute.match_substring_regex(array, _PLAIN[column.decimal])
+            if not compute.all(plain).as_py():
                 return None
-            pointed = column.filter(compute.match_substring(column, "."))[:_CELLS_TO_PROVE]
-            if len(pointed) and decimal_marks(pointed.to_pylist()) != {"."}:
-                return None
-        elif not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+        elif not (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)):
             return None
-        values = column.cast(pa.float64())
+        values = array.cast(pa.float64())
     except (pa.ArrowException, ValueError, OverflowError):
         return None
-    return values.to_pylist() if compute.all(compute.is_finite(values)).as_py() else None
+    fits = compute.less_equal(compute.abs(values), _LARGEST)
+    return values.to_pylist() if compute.all(fits).as_py() else None
 
 
-def holds_categories(cells: Sequence[Any]) -> bool:
-    """Mostly words, or codes such as 00501. A stray word among numbers is a mistake to report."""
-    texts = [text for cell in cells if (text := text_of(cell)).lower() not in PLACEHOLDERS]
-    texts = texts[:: len(texts) // 10_000 + 1]
-    if _as_programs_write(texts):
-        return False
-    if any(re.fullmatch(r"0\d+", text) for text in texts):
-        return True
-    amounts = [amount for text in texts if (amount := _amount(text))]
-    # A letter that touches the digits makes a code, as in 3a or 2B, unless all have that one.
-    codes = {a["after"] for a in amounts if a.start("after") == a.end("digits")}
-    return 2 * len(amounts) < len(texts) or (len(codes) > 1 and all(len(c) == 1 for c in codes))
+def same_unit(first: str, second: str) -> bool:
+    """Case is ignored, but for milli and mega."""
+    return first.casefold() == second.casefold() and {first[:1], second[:1]} != {"m", "M"}
 
 
-def decimal_marks(cells: Iterable[Any]) -> set[str]:
-    """The marks that some cell can only be read with."""
-    proven = set()
-    for text in _typed(cells):
-        if _PLAIN.fullmatch(text) and ("." in proven or "." not in text):
-            continue
-        if (amount := _amount(text)) and len(marks := _marks(amount)) == 1:
-            proven.add(marks[0])
-    return proven
-
-
-def numbers_in(table: Table, name: str, usual_mark: Callable[[], str | None]) -> list[float | None]:
-    """`usual_mark` decides 1,234 and 1.234 where the column's own cells do not."""
-    cells = table.column(name)
-    if numbers := _as_programs_write(cells):
-        return numbers
-    proven = decimal_marks(cells)
-    mark = next(iter(proven)) if len(proven) == 1 else None if proven else usual_mark()
-    point_is_decimal = mark == "." or not (mark or proven or table.has_semicolons)
-    units = set()
-    bare = any(map(_PLAIN.fullmatch, _typed(cells))) or any(type(c) in (int, float) for c in cells)
-
-    def parse(text: str) -> float:
-        if point_is_decimal and _PLAIN.fullmatch(text):
-            return float(text)
-        amount = _amount(text)
-        if amount is None:
-            raise ValueError(
-                f"'{text}' is not a number. Correct or empty the cell or, if the column holds "
-                "categories, list it under `categorical` in params.yaml."
-            )
-        if _unit(amount):
-            units.add(_unit(amount))
-            # 5k among plain numbers is not 5.
-            if len(units) > 1 or bare:
-                raise ValueError(f"'{text}' has a unit that other rows lack. Use one for all.")
-        marks = _marks(amount)
-        if len(marks) > 1 and not mark and re.search("," if point_is_decimal else "[.,]", text):
-            raise ValueError(
-                f"the mark in '{text}' may be for decimals or thousands. Set data.decimal in "
-                "params.yaml to ',' or '.' (--decimal for `init`)."
-            )
-        own = marks[0] if len(marks) == 1 else mark or "."
-        value = float(".".join(re.sub(r"[.,' ]", "", p) for p in amount["digits"].split(own)))
-        negative = amount["sign"] in ("-", "(") or amount["inner"] or amount["end"]
-        return -value if negative else value
-
-    def number(cell: Any) -> float | None:
-        text = text_of(cell)
-        if text.lower() in PLACEHOLDERS:
-            return None
-        value = float(cell) if isinstance(cell, Real | Decimal) else parse(text)
-        if not math.isfinite(value):
-            raise ValueError(f"'{text}' is not a finite number. Correct or empty the cell.")
-        return value
-
-    def checked(cell: Any) -> float | None:
-        try:
-            return number(cell)
-        except (ValueError, OverflowError) as error:
-            row = next(row for row, other in enumerate(cells) if other is cell)
-            raise table.error(row, name, str(error)) from None
-
-    return each(cells, checked)
+def _check_unit(unit: str, expected: str | None) -> None:
+    if expected is None or same_unit(unit, expected):
+        return
+    if unit:
+        theirs = f"the column is in {expected}" if expected else "the column has none"
+        raise ValueError(f"has the unit {unit}, and {theirs}")
+    if expected in _SCALING_UNITS:
+        raise ValueError(f"lacks the column's unit {expected}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import field_validator
 
-from trustfuse.core.errors import UserError
+from trustfuse.core.errors import MixedWidthsError
 from trustfuse.extract.encoder import Encoder
 
 
@@ -20,7 +20,7 @@ class WeightlessEncoder(Encoder):
 
 def check_widths(widths: Sequence[int], unit: str) -> None:
     if min(widths) != max(widths):
-        raise UserError(
+        raise MixedWidthsError(
             f"Some inputs of one modality have {min(widths)} {unit} and others {max(widths)}. "
             "Give every row the same, or make them separate modalities."
         )

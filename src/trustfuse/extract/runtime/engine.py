@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from trustfuse.core.errors import UserError
+from trustfuse.core.errors import MixedWidthsError, UserError
 from trustfuse.extract.encoder import Encoder, Network
 from trustfuse.extract.runtime.devices import Device
 from trustfuse.extract.selection import EncoderSpec
@@ -127,7 +127,7 @@ class Engine:
 
 def require_one_width(widths: set[int], spec: EncoderSpec) -> None:
     if len(widths) > 1:
-        raise UserError(
+        raise MixedWidthsError(
             f"The inputs of one {spec.kind} modality give vectors of different lengths "
             f"({', '.join(map(str, sorted(widths)))}). Give them all the same columns or channels."
         )

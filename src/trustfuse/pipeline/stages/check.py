@@ -22,8 +22,12 @@ from trustfuse.extract.damage import SeededCorruption
 from trustfuse.extract.pins import Pins
 from trustfuse.extract.selection import ExtractSettings, choose_encoders
 from trustfuse.fuse.heads.registry import HEADS, head_name
-from trustfuse.inference.input_settings import reading_of
-from trustfuse.pipeline.inputs import fingerprint_data, hinting_at_retrain, protocol_needs
+from trustfuse.pipeline.inputs import (
+    fingerprint_data,
+    hinting_at_retrain,
+    input_settings,
+    protocol_needs,
+)
 
 
 def check(project: Project) -> None:
@@ -46,7 +50,9 @@ def write_stamps(project: Project, modalities: Mapping[str, Kind], inputs: str |
         modules = (f"{__package__}.{stage}", *modules)
         return [version("trustfuse"), code_digest(modules, project.root)]
 
-    reading = reading_of(project, modalities)
+    # Where this machine keeps the files is no reason to train again.
+    folders = {"table": {"inputs": {"__all__": {"subfolder"}}}}
+    reading = input_settings(project, modalities, {}).model_dump(mode="json", exclude=folders)
     stamps = {
         "prepare": [code("prepare", DATASETS.module(params.data["dataset"])), inputs],
         "extract": [code("extract"), _extraction_facts(project, modalities)],

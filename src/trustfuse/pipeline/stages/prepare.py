@@ -1,7 +1,19 @@
 """The `prepare` stage."""
 
+from collections.abc import Mapping
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from trustfuse.core.options import Options
 from trustfuse.core.project import Project
+from trustfuse.core.rows import FITTING_SPLITS
 from trustfuse.data import prepare as preparing
+from trustfuse.data.dataset import Dataset, parse_data
+from trustfuse.data.datasets.table import TableDataset, TableSamples
+from trustfuse.data.schema import SeenValues
+from trustfuse.data.tables.columns import seen_values
 from trustfuse.pipeline.inputs import data_settings_digest, hinting_at_retrain
 from trustfuse.store.dvc.tracking import stage_in_git
 from trustfuse.store.rows_file import RowsFile
@@ -13,7 +25,32 @@ def prepare(project: Project) -> str:
     attributes = {
         "settings": data_settings_digest(project),
         "unreadable": [[missing.id, missing.modality] for missing in prepared.unreadable],
+        **_column_attributes(parse_data(project.params.data), prepared),
     }
     RowsFile(prepared.rows, attributes=attributes).write(project.rows_file)
     stage_in_git(project, project.splits_file)
     return prepared.summary()
+
+
+def _column_attributes(dataset: Dataset, prepared: preparing.Prepared) -> dict[str, Any]:
+    """Each numeric column's type and its values outside the test split, for models to store."""
+    samples = prepared.samples
+    if not (isinstance(dataset, TableDataset) and isinstance(samples, TableSamples)):
+        return {}
+    fitting = list(compress(samples.rows, np.isin(prepared.rows.splits, FITTING_SPLITS)))
+    seen: dict[str, SeenValues] = {}
+    for name, source in dataset.inputs.items():
+        if source.kind == "numeric":
+            inputs = (row.inputs[name] for row in fitting)
+            seen |= seen_values(inputs, source.reads(name), samples.column_types)
+    by_column: dict[str, Mapping[str, Options]] = {
+        "column_types": samples.column_types,
+        "seen": seen,
+    }
+    return {
+        key: {
+            name: each.model_dump(mode="json", exclude_defaults=True)
+            for name, each in found.items()
+        }
+        for key, found in by_column.items()
+    }

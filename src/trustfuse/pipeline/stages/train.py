@@ -9,8 +9,8 @@ from trustfuse.fuse.heads.registry import head_name
 from trustfuse.fuse.saved import save_models
 from trustfuse.fuse.training.settings import TrainSettings
 from trustfuse.fuse.training.train import train_method
-from trustfuse.inference.input_settings import own_head_code, reading_of
-from trustfuse.pipeline.inputs import data_settings_digest
+from trustfuse.inference.input_settings import own_head_code
+from trustfuse.pipeline.inputs import data_settings_digest, input_settings
 from trustfuse.store.index import Index
 from trustfuse.store.rows_file import RowsFile
 
@@ -21,12 +21,14 @@ def train(project: Project, method: str) -> str:
         raise UserError(f"params.yaml has no method '{method}'. {suggestion(method, runs)}")
     settings = TrainSettings.parse(project.params.train, "train")
     index = Index.open(project, TRAINING_INDEX)
-    if RowsFile.read(project.rows_file).attributes["settings"] != data_settings_digest(project):
+    prepared = RowsFile.read(project.rows_file).attributes
+    if prepared["settings"] != data_settings_digest(project):
         raise UserError("`data:` in params.yaml has changed since `prepare`. Run `dvc repro`.")
-    origin = reading_of(project, index.rows.modalities)
-    origin["head_code"] = own_head_code(head_name(method, runs[method]), project.root)
+    head_code = own_head_code(head_name(method, runs[method]), project.root)
+    inputs = input_settings(project, index.rows.modalities, prepared)
+    inputs = inputs.model_copy(update={"head_code": head_code})
     models = train_method(method, runs[method], index.training_data(), settings)
-    save_models(project.method_folder(method), models, index.encoders, origin)
+    save_models(project.method_folder(method), models, index.encoders, inputs.dump())
     scores: dict[str, list[float]] = {}
     for model in models:
         scores.setdefault(model.name, []).append(model.record["validation"][settings.metric])

@@ -1,0 +1,60 @@
+"""What a release stored still opens. `write.py` made the archive, with the commit that names it."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import trustfuse
+from support.projects import counts, run
+from trustfuse.core.project import Project
+from trustfuse.store.hdf5.restore import import_cache
+
+
+def assert_as_released(model, released, head):
+    expected = pd.read_csv(released / f"{head}.csv", keep_default_na=False, dtype={"id": str})
+    found = model.predict(released / "new.csv")
+    pd.testing.assert_frame_equal(found[expected.columns], expected, check_dtype=False, atol=1e-3)
+
+
+@pytest.mark.parametrize("head", ["trust", "gmf", "aemrl", "concat"])
+def test_a_projects_heads_predict_as_they_did(released, head):
+    assert_as_released(trustfuse.load(released / "project", head), released, head)
+
+
+def test_an_export_predicts_as_it_did_and_can_be_exported_again(released):
+    model = trustfuse.load(released / "export")
+    assert_as_released(model, released, "trust")
+    model.export(released / "again")
+    assert_as_released(trustfuse.load(released / "again"), released, "trust")
+
+
+def test_a_classifier_predicts_as_it_did(released):
+    features = dict(np.load(released / "classifier.npz"))
+    expected = features.pop("probs")
+    found = trustfuse.Classifier.load(released / "classifier").predict_proba(features)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_an_hdf5_file_restores_the_packs_and_the_rows(released):
+    root = released / "project"
+    run(root, "git", "init", "--quiet")
+    for name in ("extract/pool", "extract/index"):
+        shutil.rmtree(root / name)
+    import_cache(Project.open(root), released / "features.h5")
+    expected = np.load(released / "classifier.npz")
+    for name, values in trustfuse.load_latents(root).features.items():
+        np.testing.assert_array_equal(values, expected[name])
+
+
+@pytest.mark.slow
+def test_a_project_runs_again_with_its_splits_and_encodes_nothing(released):
+    root = released / "project"
+    splits = (root / "data" / "splits.csv").read_bytes()
+    run(root, "git", "init", "--quiet")
+    assert counts(run(root, "dvc", "repro", "train@trust"))[0] == 0
+    assert (root / "data" / "splits.csv").read_bytes() == splits
+    rows = pd.read_csv(released / "new.csv", dtype=str).assign(weight="12 lb")
+    table = trustfuse.load(root).predict(rows, media_roots={"shake": released})
+    assert table["reason"].str.startswith("column 'weight': '12 lb' has the unit lb").all()
