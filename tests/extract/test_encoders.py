@@ -151,11 +151,14 @@ def test_each_text_pooling_matches_a_plain_script(folders):
     expected = {
         "mean": (output.last_hidden_state * mask[..., None]).sum(1) / mask.sum(1, keepdim=True),
         "cls": output.last_hidden_state[:, 0],
+        "last": output.last_hidden_state[[0, 1], mask.sum(1) - 1],
         "pooler": output.pooler_output,
     }
     for pooling, features in expected.items():
         np.testing.assert_allclose(
-            encode(load("text", folder, pooling=pooling), texts), features, atol=1e-4
+            encode(load("text", folder, pooling=pooling, ignore_recipe=True), texts),
+            features,
+            atol=1e-4,
         )
 
 
@@ -225,6 +228,38 @@ def test_a_3d_resnet_matches_torchvision(folders):
 def test_a_checkpoint_of_another_kind_is_refused_by_name(folders, kind, name):
     with pytest.raises(UserError, match=f"'mine' cannot be loaded as an? {kind} encoder"):
         load(kind, folders[name], checkpoint="mine")
+
+
+TOWERS = {
+    "text_config": {"vocab_size": 200, **checkpoints.SMALL},
+    "vision_config": {"image_size": 32, "patch_size": 8, **checkpoints.SMALL},
+}
+WORDS = {"vocab_size": 200, **checkpoints.SMALL}
+PIXELS = TOWERS["vision_config"]
+
+
+@pytest.mark.parametrize(
+    ("kinds", "model", "config", "processor", "reason"),
+    [
+        ("text", "DPRQuestionEncoder", WORDS, None, "dpr model is not supported, as a trial"),
+        ("text", "DPRContextEncoder", WORDS, None, "weights of a DPRContextEncoder do not fit"),
+        ("text image", "ChineseCLIPModel", TOWERS, "ChineseCLIP", "of such models only CLIP"),
+        ("text image", "Siglip2Model", TOWERS, "Siglip2", "not NaFlex"),
+        ("image", "Siglip2VisionModel", checkpoints.SMALL, "Siglip2", "as NaFlex patches"),
+        ("video", "VideoMAEModel", PIXELS, "ViT", "videomae model is not supported, as a trial"),
+    ],
+)
+def test_an_unsupported_model_is_refused_with_the_true_reason(
+    folders, tmp_path, kinds, model, config, processor, reason
+):
+    model = getattr(transformers, model)
+    model(model.config_class(**config)).save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(folders["bert"]).save_pretrained(tmp_path)
+    if processor:
+        getattr(transformers, f"{processor}ImageProcessorPil")().save_pretrained(tmp_path)
+    for kind in kinds.split():
+        with pytest.raises(UserError, match=f"(?s){reason}.*Name another"):
+            load(kind, tmp_path)
 
 
 @pytest.mark.parametrize(("kind", "name"), [("image", "timm"), ("text", "bert")])

@@ -92,6 +92,31 @@ def tiny_bert(folder, seed=0, positions=128):
     return _save(folder, seed, lambda: BertModel(config), _tokenizer(positions))
 
 
+def add_recipe(folder, pooling=None, window=64):
+    """Make a text checkpoint one of sentence-transformers, in that library's older format."""
+    modules = {"": "Transformer", "1_Pooling": "Pooling", "2_Dense": "Dense", "3_N": "Normalize"}
+    files = {
+        "modules.json": [
+            {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            for n, (path, kind) in enumerate(modules.items())
+        ],
+        "sentence_bert_config.json": {"max_seq_length": window, "do_lower_case": False},
+        "1_Pooling/config.json": {
+            "word_embedding_dimension": 32,
+            **(pooling or {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}),
+        },
+        "2_Dense/config.json": {"in_features": 32 * len(pooling or [1]), "out_features": 12},
+    }
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(content))
+    rng = torch.Generator().manual_seed(0)
+    weight = torch.randn(12, 32 * len(pooling or [1]), generator=rng) / 10
+    weights = {"linear.weight": weight, "linear.bias": torch.randn(12, generator=rng) / 10}
+    save_file(weights, folder / "2_Dense/model.safetensors")
+    return folder
+
+
 def tiny_joint(folder, seed=0, family="CLIP"):
     """A joint image-text checkpoint with 32 features, of the `CLIP` or the `Siglip` family."""
     import transformers

@@ -28,7 +28,19 @@ class Checkpoint:
     @property
     def is_joint(self) -> bool:
         """Whether its image and text features are unit vectors in one shared space."""
-        return self.config.get("model_type") in _JOINT_TYPES
+        return self.model_type in _JOINT_TYPES
+
+    @property
+    def model_type(self) -> str:
+        return self.config.get("model_type") or self.config.get("architecture", "")
+
+    def json(self, name: str) -> Any:
+        """A file of settings, which is as good as empty if it is not there."""
+        path = self.folder / name
+        try:
+            return json.loads(path.read_bytes()) if path.is_file() else {}
+        except ValueError as error:
+            raise ValueError(f"its {name} is not valid JSON ({error})") from None
 
     def weights(self) -> Path:
         """The one weights file of a timm or torchvision checkpoint."""
@@ -36,6 +48,15 @@ class Checkpoint:
         if not path.is_file():
             raise FileNotFoundError("it has no model.safetensors, and pickled weights are not read")
         return path
+
+    def unsupported(self, reason: str) -> NotImplementedError:
+        """For `loading` to report. An unknown pair of models fails for that reason above all."""
+        if {"text_config", "vision_config"} <= self.config.keys() and not self.is_joint:
+            reason = (
+                "has a part for texts and one for pictures, and of such models only CLIP, "
+                "MetaCLIP 2 and SigLIP at a fixed resolution (not NaFlex) are supported"
+            )
+        return NotImplementedError(f"a {self.model_type} model {reason}")
 
     @contextmanager
     def loading(self, role: str) -> Iterator[None]:
@@ -47,8 +68,12 @@ class Checkpoint:
         except Exception as error:
             if "out of memory" in str(error):
                 raise
-            detail = " ".join(str(error).split())[:300]
+            detail = " ".join(str(error).split())[:300].rstrip(".")
+            remedy = (
+                "Name another under extract.encoders in params.yaml, or write an encoder for it."
+                if isinstance(error, NotImplementedError)
+                else "Check that `checkpoint` in params.yaml names a whole model for such inputs."
+            )
             raise UserError(
-                f"The checkpoint '{self.name}' cannot be loaded as {role}: {detail}\n"
-                "Check that `checkpoint` in params.yaml names a whole model for this kind of input."
+                f"The checkpoint '{self.name}' cannot be loaded as {role}: {detail}.\n{remedy}"
             ) from error

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -63,6 +63,14 @@ class Encoder(Options, ABC):
     @abstractmethod
     def load(self, folder: Path | None, device: "Device") -> Network:
         """Load the checkpoint's files from `folder`, in `device.dtype`, frozen for inference."""
+
+    def key_options(self) -> dict[str, Any]:
+        """The options as the cache key and a trained head hold them."""
+        return self.model_dump(mode="json", exclude={"checkpoint"})
+
+    def without_recipe(self) -> Self:
+        """These options, for a checkpoint that is pinned without a text recipe of its own."""
+        return self
 
 
 ENCODERS: Registry[Encoder] = Registry(

@@ -14,6 +14,7 @@ from trustfuse.core.files import write_json
 from trustfuse.core.progress import progress_bar
 from trustfuse.core.samples import Input, Samples
 from trustfuse.data.digests import Digester
+from trustfuse.extract.encoders.text import UNKNOWN_TOKENS
 from trustfuse.extract.plan import FAILED_BEFORE, FeatureRequest, Located, Plan, locate
 from trustfuse.extract.runtime import cluster
 from trustfuse.extract.runtime.batches import Item, TaskResult
@@ -66,6 +67,7 @@ class Extraction:
         self.project = self.plan.project
         self.pool = Pool(self.project)
         self._failures_file = self.project.indexes / "unreadable.json"
+        self._unknown_texts_file = self.project.indexes / "unknown-texts.json"
 
     def run(self) -> ExtractionCounts:
         with locked(self.pool.lock_file):
@@ -82,8 +84,7 @@ class Extraction:
             for path in index_files(self.project):
                 if path.stem not in indexes:
                     path.unlink()
-            failed = sorted({digest.decode() for _, digest in counts.unreadable})
-            write_json(self._failures_file, failed)
+            self._record_failures(counts.unreadable)
         return counts
 
     def run_shard(self, shard: Shard) -> ExtractionCounts:
@@ -139,6 +140,11 @@ class Extraction:
             stack.callback(writer.flush)
             for modality, items in located.items.items():
                 self._encode_modality(modality, items, writer, counts)
+        # These have a limit of their own, which must also hold where they cannot be tried again.
+        unknown = _read_digests(self._unknown_texts_file)
+        for (modality, digest), reason in counts.unreadable.items():
+            if reason == FAILED_BEFORE and digest in unknown:
+                counts.unreadable[modality, digest] = UNKNOWN_TOKENS
         return counts
 
     def _encode_modality(
@@ -176,16 +182,23 @@ class Extraction:
 
     def _failed_before(self) -> set[bytes]:
         """These are still tried again wherever their raw data is."""
-        path = self._failures_file
-        return (
-            {digest.encode() for digest in json.loads(path.read_bytes())}
-            if path.exists()
-            else set()
-        )
+        return _read_digests(self._failures_file)
+
+    def _record_failures(self, failures: Failures) -> None:
+        write_json(self._failures_file, sorted({digest.decode() for _, digest in failures}))
+        unknown = {d.decode() for (_, d), why in failures.items() if why.endswith(UNKNOWN_TOKENS)}
+        if unknown:
+            write_json(self._unknown_texts_file, sorted(unknown))
+        else:
+            self._unknown_texts_file.unlink(missing_ok=True)
 
     def _all_failed_before(self, missing: dict[FeatureRequest, np.ndarray]) -> bool:
         failed = self._failed_before()
         return all(failed.issuperset(digests.tolist()) for digests in missing.values())
+
+
+def _read_digests(path: Path) -> set[bytes]:
+    return {digest.encode() for digest in json.loads(path.read_bytes())} if path.exists() else set()
 
 
 @dataclass(frozen=True)

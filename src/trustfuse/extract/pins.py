@@ -3,8 +3,8 @@
 import json
 import threading
 from dataclasses import asdict, dataclass, replace
-from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 from trustfuse.core.errors import UserError
@@ -13,6 +13,7 @@ from trustfuse.core.hashing import digest_json
 from trustfuse.core.project import Project
 from trustfuse.data.digests import Digester
 from trustfuse.extract.checkpoint import Checkpoint
+from trustfuse.extract.text_recipe import RECIPE_FILES, has_own_recipe
 
 # The files that decide a model's features. Pickled weights are left out on purpose.
 _MODEL_FILES = [
@@ -38,6 +39,19 @@ class Pin:
     digest: str
     joint: bool
     """Whether its image and text features share one space."""
+    own_recipe: bool | None = None
+    """Whether texts follow the checkpoint's own recipe, whose files the digest then covers.
+
+    A folder can gain one, so False says that it has none yet. With None it is never looked for.
+    """
+
+    def entry(self) -> dict[str, Any]:
+        """As `encoders.lock` and a trained head store it."""
+        return {k: v for k, v in asdict(self).items() if v is not None or k != "own_recipe"}
+
+    def files(self, folder: Path) -> list[str]:
+        """Those that the digest covers, relative to `folder`."""
+        return _files(folder, self.own_recipe)
 
     def at(self, folder: str) -> "Pin":
         """The same files, in a folder."""
@@ -48,11 +62,11 @@ class Pin:
         if self.revision is None:
             folder = _local(self.name, root)
         else:
-            cached = _snapshot(self.name, self.revision, offline=True)
-            if cached and _digest(cached, digester) == self.digest:
+            cached = _snapshot(self.name, self.revision, self.own_recipe, offline=True)
+            if cached and _digest(cached, self.own_recipe, digester) == self.digest:
                 return cached
-            folder = _download(self.name, self.revision)
-        if _digest(folder, digester) != self.digest:
+            folder = _download(self.name, self.revision, self.own_recipe)
+        if _digest(folder, self.own_recipe, digester) != self.digest:
             raise UserError(
                 f"The files of '{self.name}' are missing, or are not the ones that were pinned. "
                 "Restore them, or delete its entry in encoders.lock to encode everything anew."
@@ -94,7 +108,7 @@ class Pins:
                     "Correct it under extract.encoders in params.yaml."
                 )
             name = _hub_name(checkpoint)
-            folder = _download(name, None)
+            folder = _download(name, None, with_recipe=True)
             self._pins[checkpoint] = self._pin(name, folder.name, folder)
         return self._pins[checkpoint]
 
@@ -109,19 +123,31 @@ class Pins:
         return max(pins, key=lambda pin: _local(pin.name, self._project.root).is_dir())
 
     def save(self) -> None:
-        entries = {name: asdict(self._pins[name]) for name in sorted(self._pins)}
+        entries = {name: self._pins[name].entry() for name in sorted(self._pins)}
         write_json(self._project.encoders_lock, entries)
 
     def _pin(self, name: str, revision: str | None, folder: Path) -> Pin:
-        return Pin(name, revision, _digest(folder, self._digester), Checkpoint(folder).is_joint)
+        checkpoint = Checkpoint(folder)
+        own_recipe: bool | None = has_own_recipe(checkpoint)
+        if revision is not None:
+            own_recipe = own_recipe or None
+        else:
+            # The same model keeps the features that heads were trained on, even once it is moved.
+            digest = _digest(folder, None, self._digester)
+            earlier = [pin for pin in self._pins.values() if pin.revision is None]
+            if any(pin.own_recipe is None and pin.digest == digest for pin in earlier):
+                own_recipe = None
+        digest = _digest(folder, own_recipe, self._digester)
+        return Pin(name, revision, digest, checkpoint.is_joint, own_recipe)
 
 
-def model_files(folder: Path) -> list[Path]:
-    return [
-        path
-        for path in sorted(folder.glob("*"))
-        if path.is_file() and any(fnmatch(path.name, pattern) for pattern in _MODEL_FILES)
-    ]
+def _patterns(with_recipe: bool | None) -> list[str]:
+    return _MODEL_FILES + RECIPE_FILES if with_recipe else _MODEL_FILES
+
+
+def _files(folder: Path, with_recipe: bool | None) -> list[str]:
+    paths = {path for pattern in _patterns(with_recipe) for path in folder.glob(pattern)}
+    return sorted(path.relative_to(folder).as_posix() for path in paths if path.is_file())
 
 
 def _is_whole(folder: Path) -> bool:
@@ -134,9 +160,10 @@ def _local(checkpoint: str, root: Path) -> Path:
     return root / Path(checkpoint).expanduser()
 
 
-def _digest(folder: Path, digester: Digester) -> str:
-    files = digester.files([str(path) for path in model_files(folder)])
-    return digest_json({Path(path).name: str(digest) for path, digest in files.items()})
+def _digest(folder: Path, with_recipe: bool | None, digester: Digester) -> str:
+    names = _files(folder, with_recipe)
+    digests = digester.files([str(folder / name) for name in names])
+    return digest_json({name: str(digests[str(folder / name)]) for name in names})
 
 
 def _hub_name(checkpoint: str) -> str:
@@ -151,7 +178,9 @@ def _hub_name(checkpoint: str) -> str:
     return checkpoint
 
 
-def _snapshot(name: str, revision: str | None, offline: bool) -> Path | None:
+def _snapshot(
+    name: str, revision: str | None, with_recipe: bool | None, offline: bool
+) -> Path | None:
     from huggingface_hub import constants, snapshot_download
 
     try:
@@ -161,8 +190,8 @@ def _snapshot(name: str, revision: str | None, offline: bool) -> Path | None:
                 snapshot_download(
                     name,
                     revision=revision,
-                    allow_patterns=_MODEL_FILES,
-                    ignore_patterns="*/*",
+                    allow_patterns=_patterns(with_recipe),
+                    ignore_patterns="[!0-9]*/*" if with_recipe else "*/*",
                     local_files_only=offline,
                 )
             )
@@ -172,9 +201,9 @@ def _snapshot(name: str, revision: str | None, offline: bool) -> Path | None:
         raise
 
 
-def _download(name: str, revision: str | None) -> Path:
+def _download(name: str, revision: str | None, with_recipe: bool | None) -> Path:
     try:
-        folder = _snapshot(name, revision, offline=False)
+        folder = _snapshot(name, revision, with_recipe, offline=False)
     except Exception as error:  # The hub's client raises its HTTP library's types too.
         raise UserError(
             f"The encoder '{name}' is not a folder here and could not be downloaded "

@@ -1,7 +1,7 @@
 """The `extract:` section of `params.yaml`, and the encoder that it selects for each modality."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -60,6 +60,8 @@ class EncoderSpec:
             )
         options = {**record["options"], "checkpoint": pin and pin.name}
         encoder = encoder_type.parse(options, name)
+        if options.get("ignore_recipe", True):  # It is recorded only where a recipe was followed.
+            encoder = encoder.without_recipe()
         return cls(record["kind"], name, record["version"], encoder, pin, "int8" in record)
 
     @property
@@ -68,19 +70,23 @@ class EncoderSpec:
         return {
             "type": self.type,
             "version": self.version,
-            "options": self.encoder.model_dump(mode="json", exclude={"checkpoint"}),
+            "options": self.encoder.key_options(),
             "weights": self.pin and self.pin.digest,
             **({"int8": True} if self.int8 else {}),
         }
 
     def pinned(self, pins: Pins) -> Self:
-        checkpoint = self.encoder.checkpoint
-        return replace(self, pin=pins.of(checkpoint)) if checkpoint else self
+        if not self.encoder.checkpoint:
+            return self
+        pin = pins.of(self.encoder.checkpoint)
+        encoder = self.encoder if pin.own_recipe else self.encoder.without_recipe()
+        return replace(self, pin=pin, encoder=encoder)
 
     def describe(self) -> dict[str, Any]:
         """What an index and a trained head record. These are pushed, so a folder is not named."""
         pin = self.pin if self.pin is None or self.pin.revision else replace(self.pin, name="")
-        return {"kind": self.kind, **self.identity, "checkpoint": pin and asdict(pin)}
+        pin = pin and replace(pin, own_recipe=pin.own_recipe or None)
+        return {"kind": self.kind, **self.identity, "checkpoint": pin and pin.entry()}
 
 
 def choose_encoders(

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from trustfuse.core.errors import UserError
 from trustfuse.core.source_code import reachable_files
-from trustfuse.extract.pins import model_files
 from trustfuse.fuse.saved import read_manifest, save_models
 from trustfuse.inference.loading import CODE_FOLDER, ENCODERS_FOLDER, LoadedModel, own_classes
 
@@ -25,7 +24,7 @@ def export(loaded: LoadedModel, folder: Path) -> None:
             choice, weights = loaded.encoder(modality)
             if choice.pin and weights:
                 home = Path(ENCODERS_FOLDER, choice.pin.digest)
-                copies |= {home / path.name: path for path in model_files(weights)}
+                copies |= {home / name: weights / name for name in choice.pin.files(weights)}
         for target, source in copies.items():
             (scratch / target).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, scratch / target)

@@ -23,8 +23,9 @@ def encoder_costs(project: Project, batch_size: int) -> dict[str, Cost]:
     modalities = Index.open(project, TRAINING_INDEX).rows.modalities
     digester = Digester(project.digest_memory)
     pins, costs = Pins(project, digester), {}
-    for name, spec in choose_encoders(settings, modalities, project.root).items():
-        if pin := spec.pinned(pins).pin:
+    for name, chosen in choose_encoders(settings, modalities, project.root).items():
+        spec = chosen.pinned(pins)
+        if pin := spec.pin:
             folder = pin.fetch(project.root, digester)
             network = spec.encoder.load(folder, Device())
             if views := list(islice(cycle(network.probe()), batch_size)):

@@ -24,6 +24,7 @@ from trustfuse.extract.encoders._loading import (
     LOCAL,
     SkipRandomWeights,
     load_pretrained,
+    try_out,
     unit_length,
 )
 from trustfuse.extract.encoders._probes import probe_pictures
@@ -78,7 +79,11 @@ class Backbone:
 def image_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
     with checkpoint.loading("an image encoder"):
         load = _transformers_backbone if checkpoint.is_transformers else _timm_backbone
-        return load(checkpoint, device)
+        backbone = load(checkpoint, device)
+        try_out(
+            checkpoint, device, lambda: backbone.features(backbone.fit(probe_pictures(1)[0])[None])
+        )
+    return backbone
 
 
 def _timm_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
@@ -134,11 +139,13 @@ def _transformers_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
     elif model.config.model_type == "vision-encoder-decoder":
         model = model.encoder
     elif model.main_input_name != "pixel_values":
-        raise ValueError(f"a {model.config.model_type} model does not take pictures")
+        raise checkpoint.unsupported("does not take pictures")
     if getattr(model.config, "mask_ratio", 0):
         model.config.mask_ratio = 0.0  # A masked autoencoder drops random patches even when frozen.
     # The backends resize slightly differently, and which is the default depends on the install.
     processor = AutoImageProcessor.from_pretrained(checkpoint.folder, backend="pil", **LOCAL)
+    if hasattr(processor, "max_num_patches"):
+        raise checkpoint.unsupported("takes pictures as NaFlex patches, which is not supported")
     has_class_token = any("cls_token" in name for name, _ in model.named_parameters())
 
     def fit(image: Image.Image) -> np.ndarray:

@@ -8,6 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from trustfuse.extract.checkpoint import Checkpoint
+from trustfuse.extract.runtime.devices import Device
 
 LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
@@ -30,10 +31,34 @@ def load_pretrained(checkpoint: Checkpoint) -> Any:
         )
     missing = sorted(report["missing_keys"])
     if needed := [key for key in missing if not any(part in key for part in _UNUSED)]:
+        built, saved = type(model).__name__, model.config.architectures or []
+        if saved and built not in saved and len(report["unexpected_keys"]) >= len(needed):
+            raise checkpoint.unsupported(
+                f"is loaded as a {built}, which the weights of a {saved[0]} do not fit"
+            )
         raise ValueError(f"it lacks {len(needed)} of its weights, such as {needed[0]}")
     if any(key.startswith("pooler.") for key in missing):
         model.pooler = None
     return model.eval().requires_grad_(False)
+
+
+def try_out(checkpoint: Checkpoint, device: Device, encode: Callable[[], object]) -> None:
+    """transformers loads many models that need other inputs, or give other outputs, than usual.
+
+    Float32 is always loaded first, so no other precision needs the trial.
+    """
+    if not device.is_exact:
+        return
+    try:
+        with torch.inference_mode():
+            encode()
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        failure = f"{type(error).__name__}: {error}"
+        raise checkpoint.unsupported(
+            f"is not supported, as a trial input shows ({failure})"
+        ) from error
 
 
 @contextmanager

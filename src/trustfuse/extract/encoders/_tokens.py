@@ -1,46 +1,80 @@
 """Cutting texts into windows of tokens, and running a model on batches of like length."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain, pairwise, takewhile
 from typing import Any, Self
+from unicodedata import category, normalize
 
 import numpy as np
 import torch
 from torch import Tensor
 from transformers import AutoTokenizer
 
+from trustfuse.core.errors import UserError
 from trustfuse.extract.checkpoint import Checkpoint
 from trustfuse.extract.encoders._loading import LOCAL
 from trustfuse.extract.runtime.devices import Device
+from trustfuse.extract.text_recipe import TextRecipe
 
 # On a CPU, enough rows for full-speed products whose activations still fit the cache.
 _CPU_TOKENS = 320
 _GPU_TOKENS = 32_768
+_INVISIBLE = {"Zs", "Zl", "Zp", "Cc", "Cf", "Mn", "Mc", "Me"}
 
 
 class WindowTokenizer:
-    def __init__(self, checkpoint: Checkpoint, most: int) -> None:
+    def __init__(self, checkpoint: Checkpoint, recipe: TextRecipe, most: int) -> None:
+        """A window holds at most `most` tokens."""
         self._tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, **LOCAL)
         # Without its vocabulary files a tokenizer still loads, and finds every word unknown.
         if len(self._tokenizer) <= len(self._tokenizer.all_special_ids):
             raise ValueError("it has no tokenizer files")
-        self.size: int = min(most, self._tokenizer.model_max_length)
+        self._recipe, self._unknown = recipe, self._tokenizer.unk_token_id
         self.padding: int = self._tokenizer.pad_token_id or 0
         (bare,), framed = self._tokenize(["a"]), self._tokenizer("a")["input_ids"]
         start = framed.index(bare[0])
         self._opening, self._closing = framed[:start], framed[start + len(bare) :]
+        (self._prompt,) = self._tokenize([recipe.prompt])
+        # A recipe's own length overrides the tokenizer's, as in sentence-transformers.
+        size = most if recipe.window else min(most, self._tokenizer.model_max_length)
+        self._room = size - len(self._opening) - len(self._closing)
+        if self._room <= len(self._prompt):
+            raise UserError(
+                f"The prompt of '{checkpoint.name}' fills a whole window of {size} tokens. Shorten "
+                "`prompt` or raise `window`, under extract.encoders in params.yaml."
+            )
+
+    @property
+    def unpooled(self) -> int:
+        """How many leading tokens of each window stay out of the pooling."""
+        if self._recipe.pools_prompt or not self._prompt:
+            return 0
+        return len(self._opening) + len(self._prompt) + len(self._closing[:-1])
 
     def windows(self, texts: Sequence[str]) -> list[list[list[int]]]:
-        """Each text as the fewest windows of equal length, each with its special tokens."""
-        return [self._cut(tokens) for tokens in self._tokenize(texts)]
+        """Each text as the fewest windows of equal length, each with prompt and special tokens."""
+        prompted = [self._recipe.prompt + text for text in texts]
+        return [self._cut(tokens) for tokens in self._tokenize(prompted)]
+
+    def reads(self, text: str) -> bool:
+        """Whether known tokens spell at least half of the text.
+
+        Characters are counted, since one unknown token may stand for a whole sentence.
+        """
+        (tokens,) = self._tokenize([text])
+        if self._unknown not in tokens:
+            return bool(tokens)
+        known = self._tokenizer.decode([token for token in tokens if token != self._unknown])
+        return 2 * _visible(known) >= _visible(text)
 
     def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         """Safe in threads: only a first call, as in `__init__`, changes the tokenizer's state."""
         return self._tokenizer(
-            list(texts),
+            [text.lower() if self._recipe.lower_case else text for text in texts],
             add_special_tokens=False,
             return_attention_mask=False,
             return_token_type_ids=False,
@@ -48,13 +82,20 @@ class WindowTokenizer:
         )["input_ids"]
 
     def _cut(self, tokens: list[int]) -> list[list[int]]:
-        room = self.size - len(self._opening) - len(self._closing)
-        count = max(1, math.ceil(len(tokens) / room))
+        # The prompt's last token may have merged with the text's first.
+        shared = sum(1 for _ in takewhile(bool, map(operator.eq, self._prompt, tokens)))
+        opening, tokens = self._opening + tokens[:shared], tokens[shared:]
+        count = max(1, math.ceil(len(tokens) / (self._room - shared)))
         edges = (len(tokens) * part // count for part in range(count + 1))
         return [
-            [*self._opening, *tokens[start:end], *self._closing] or [self.padding]
+            [*opening, *tokens[start:end], *self._closing] or [self.padding]
             for start, end in pairwise(edges)
         ]
+
+
+def _visible(text: str) -> int:
+    """Without spaces, accents and joiners, which tokenizers drop or split off."""
+    return sum(category(each) not in _INVISIBLE for each in normalize("NFC", text))
 
 
 @dataclass(frozen=True, eq=False)

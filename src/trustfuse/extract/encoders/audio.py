@@ -38,7 +38,7 @@ class AudioNetwork(Network):
     def __init__(self, checkpoint: Checkpoint, device: Device, pad: bool) -> None:
         from transformers import AutoFeatureExtractor
 
-        from trustfuse.extract.encoders._loading import LOCAL, load_pretrained
+        from trustfuse.extract.encoders._loading import LOCAL, load_pretrained, try_out
 
         self._model: AudioModel
         with checkpoint.loading("an audio encoder"):
@@ -51,9 +51,10 @@ class AudioNetwork(Network):
             elif hasattr(model.config, "conv_stride"):
                 self._model = Wav2Vec2(model, extractor, device)
             else:
-                raise ValueError("it is not a Whisper, wav2vec2-style or AST model")
-        self._rate: int = extractor.sampling_rate
-        self._samples_at_once = self._rate * (20 if device.is_cpu else 600)
+                raise checkpoint.unsupported("is not of the Whisper, wav2vec2 or AST family")
+            self._rate: int = extractor.sampling_rate
+            self._samples_at_once = self._rate * (20 if device.is_cpu else 600)
+            try_out(checkpoint, device, lambda: self.encode(self.probe()[:1]))
         self.batch_size = 16 if device.is_cpu else 64
 
     def view(self, source: Source) -> Sound:

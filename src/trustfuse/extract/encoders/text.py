@@ -2,77 +2,124 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
+from trustfuse.core.errors import UnreadableInputError
 from trustfuse.core.samples import Source
 from trustfuse.data.media.texts import read_text
 from trustfuse.extract.checkpoint import Checkpoint
 from trustfuse.extract.encoder import Encoder, Network
 from trustfuse.extract.encoders._probes import PROBE_TEXTS
 from trustfuse.extract.runtime.devices import Device
+from trustfuse.extract.text_recipe import LONGEST_WINDOW, PLAIN_WINDOW, TextRecipe, read_recipe
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from trustfuse.extract.encoders._tokens import Windows
 
+UNKNOWN_TOKENS = "most of the text is unknown to the encoder's tokenizer"
+
 # These bound memory, however long the texts of one batch are.
 _CHARACTERS_TO_RANK = 2048
 _CHARACTERS_AT_ONCE = 1 << 20
-_LONGEST_WINDOW = 1 << 15
 
 _Embed = Callable[["Tensor", "Tensor"], "Tensor"]
 """Maps padded ids and the mask of real tokens to (windows, width) float32."""
 
 
 class TextEncoder(Encoder):
-    """Any transformers text checkpoint. A long text is the mean of its windows."""
+    """A transformers text checkpoint, by its own recipe. A long text is the mean of its windows."""
 
     kinds = ("text",)
     has_int8 = True
 
     checkpoint: str | None = "google-bert/bert-base-uncased"
-    pooling: Literal["mean", "cls", "pooler"] = "mean"
-    """Over the last hidden states. A joint image-text checkpoint always pools in its own way."""
-    window: int = Field(default=512, ge=8)
-    """The most tokens in one window, where the checkpoint allows as many."""
+    pooling: Literal["mean", "cls", "last", "max", "pooler"] | None = None
+    """By default the checkpoint's own, else `mean`. A joint checkpoint always uses its own."""
+    window: int | None = Field(default=None, ge=8)
+    """The most tokens in one window: by default the checkpoint's own number, else 512."""
+    prompt: str | None = None
+    """Put before every window: by default the checkpoint's default prompt, if it has one."""
+    ignore_recipe: bool = False
+    """Whether to leave out the checkpoint's own lower case, length, prompt, pooling and layers."""
+    allow_unknown: bool = False
+    """Whether to encode a text that is mostly unknown tokens, instead of calling it unreadable."""
+
+    def without_recipe(self) -> Self:
+        return self.model_copy(update={"ignore_recipe": True})
+
+    def key_options(self) -> dict[str, Any]:
+        """Without a recipe, an option that is not in use stays out, so stored keys stay valid."""
+        options = super().key_options()
+        if not self.ignore_recipe:
+            return options
+        del options["ignore_recipe"]
+        options |= {"pooling": self.pooling or "mean", "window": self.window or PLAIN_WINDOW}
+        return {k: v for k, v in options.items() if v or k not in ("prompt", "allow_unknown")}
 
     def load(self, folder: Path | None, device: Device) -> Network:
-        return TextNetwork(Checkpoint(folder, self.checkpoint), device, self.pooling, self.window)
+        checkpoint = Checkpoint(folder, self.checkpoint)
+        with checkpoint.loading("a text encoder"):
+            return TextNetwork(checkpoint, device, self._recipe(checkpoint), self)
+
+    def _recipe(self, checkpoint: Checkpoint) -> TextRecipe:
+        recipe = TextRecipe() if self.ignore_recipe else read_recipe(checkpoint)
+        if self.prompt is not None:
+            recipe = replace(recipe, prompt=self.prompt)
+        if self.pooling is None:
+            return recipe
+        if len(recipe.pooling) > 1 and any(layer.kind != "Normalize" for layer in recipe.layers):
+            raise ValueError(
+                "its last layers take several poolings at once, so either remove `pooling` or add "
+                "`ignore_recipe: true`"
+            )
+        return replace(recipe, pooling=(self.pooling,))
 
 
 class TextNetwork(Network):
     decodes_in_forks = True
 
-    def __init__(self, checkpoint: Checkpoint, device: Device, pooling: str, window: int) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, device: Device, recipe: TextRecipe, options: TextEncoder
+    ) -> None:
         from trustfuse.extract.acceleration.int8 import quantise_linear_layers
-        from trustfuse.extract.encoders._loading import load_pretrained
+        from trustfuse.extract.encoders._loading import load_pretrained, try_out, unit_length
+        from trustfuse.extract.encoders._pooling import load_layer
         from trustfuse.extract.encoders._tokens import WindowTokenizer
 
-        self._device, self._is_joint = device, checkpoint.is_joint
         self.batch_size = 256 if device.is_cpu else 2048
-        with checkpoint.loading("a text encoder"):
-            model = load_pretrained(checkpoint)
-            if not self._is_joint and model.main_input_name != "input_ids":
-                raise ValueError(f"a {model.config.model_type} model does not take text")
-            self._tokenizer = WindowTokenizer(checkpoint, min(window, _positions(model)))
-            if self._is_joint:
-                self._embed, self._padding = _joint(model, device), self._tokenizer.padding
-            else:
-                # RoBERTa numbers positions by telling real tokens from its own padding id.
-                self._padding = getattr(model.config, "pad_token_id", None) or 0
-                self._embed = _pooled(model, device, pooling)
+        self._device, self._width = device, recipe.width
+        self._allow_unknown = options.allow_unknown
+        model = load_pretrained(checkpoint)
+        if not checkpoint.is_joint and model.main_input_name != "input_ids":
+            raise checkpoint.unsupported("does not take text")
+        window = min(options.window or recipe.window or PLAIN_WINDOW, _positions(model))
+        self._tokenizer = WindowTokenizer(checkpoint, recipe, window)
+        self._layers = [load_layer(checkpoint, layer) for layer in recipe.layers]
+        if checkpoint.is_joint:
+            self._embed, self._padding = _joint(model, device), self._tokenizer.padding
+            self._layers.append(unit_length)
+        else:
+            # RoBERTa numbers positions by telling real tokens from its own padding id.
+            self._padding = getattr(model.config, "pad_token_id", None) or 0
+            self._embed = _pooled(model, device, recipe.pooling, self._tokenizer.unpooled)
         # SigLIP was trained on fully padded texts, and pools the last position.
-        self._least = _positions(model) if model.config.model_type == "siglip" else 0
+        self._least = _positions(model) if checkpoint.model_type == "siglip" else 0
+        try_out(checkpoint, device, lambda: self.encode(self.arrange(PROBE_TEXTS[:2])))
         if device.int8:
             quantise_linear_layers(model, lambda: self.encode(self.arrange(PROBE_TEXTS)))
 
     def view(self, source: Source) -> str:
-        return read_text(source)
+        text = read_text(source)
+        if not (self._allow_unknown or self._tokenizer.reads(text)):
+            raise UnreadableInputError(UNKNOWN_TOKENS)
+        return text
 
     def arrange(self, views: Sequence[str]) -> "Windows":
         from trustfuse.extract.encoders._tokens import Windows
@@ -86,13 +133,14 @@ class TextNetwork(Network):
     def encode(self, views: Any) -> np.ndarray:
         import torch
 
-        from trustfuse.extract.encoders._loading import unit_length
         from trustfuse.extract.encoders._tokens import embed_windows
 
         rows = embed_windows(views, self._embed, self._device, self._padding, self._least).cpu()
         if len(rows) > len(views):
             rows = torch.segment_reduce(rows, "mean", lengths=torch.from_numpy(views.counts))
-        return (unit_length(rows) if self._is_joint else rows).numpy()
+        for layer in self._layers:
+            rows = layer(rows)
+        return rows[:, : self._width].numpy()
 
     def lengths(self, texts: Sequence[str]) -> Sequence[int]:
         # These have not been through `view`, so they may still hold lone surrogates.
@@ -109,18 +157,19 @@ def _positions(model: Any) -> int:
     positions = getattr(config, "max_position_embeddings", -1)
     # RoBERTa and its kin number positions from just after the padding token's id.
     skipped = getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
-    return positions - skipped if positions > 0 else _LONGEST_WINDOW
+    return positions - skipped if positions > 0 else LONGEST_WINDOW
 
 
-def _pooled(model: Any, device: Device, pooling: str) -> _Embed:
+def _pooled(model: Any, device: Device, poolings: Sequence[str], unpooled: int) -> _Embed:
     import torch
 
     from trustfuse.extract.acceleration.linear import for_inference
+    from trustfuse.extract.encoders._pooling import pool
 
     if hasattr(model, "decoder"):  # Encoder-only T5 checkpoints load as whole models too.
         model = model.get_encoder()
-    pooler = torch.nn.Identity()
-    if pooling == "pooler":
+    pooler = None
+    if "pooler" in poolings:
         if not isinstance(getattr(model, "pooler", None), torch.nn.Module):
             raise ValueError("it has no trained pooler; set `pooling` to mean or cls")
         pooler = copy.deepcopy(model.pooler).to(device.name)
@@ -128,10 +177,12 @@ def _pooled(model: Any, device: Device, pooling: str) -> _Embed:
 
     def embed(ids: "Tensor", mask: "Tensor") -> "Tensor":
         states = model(input_ids=ids, attention_mask=mask.long()).last_hidden_state
-        if pooling != "mean":
+        if pooler is not None:
             return pooler(states[:, :1].float()).flatten(1)
-        real = states.masked_fill(~mask[..., None], 0)
-        return real.sum(1, dtype=torch.float32) / mask.sum(1, keepdim=True)
+        if unpooled:  # At least one token is always left.
+            skipped = (mask.sum(1, keepdim=True) - 1).clamp(max=unpooled)
+            mask = mask & (mask.cumsum(1) > skipped)
+        return torch.cat([pool(mode, states, mask) for mode in poolings], dim=1)
 
     return embed
 

@@ -1,5 +1,6 @@
 """The `extract` stage."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,12 +9,15 @@ import numpy as np
 from rich.filesize import decimal
 from tqdm import tqdm
 
+from trustfuse.core.errors import UserError
+from trustfuse.core.files import write_csv
 from trustfuse.core.project import Project
 from trustfuse.core.rows import ABSENT
 from trustfuse.data.dataset import parse_data
 from trustfuse.data.digests import Digester
 from trustfuse.data.loading import load_samples
 from trustfuse.data.prepare import Unreadable, check_unreadable
+from trustfuse.extract.encoders.text import UNKNOWN_TOKENS
 from trustfuse.extract.extraction import Extraction, Failures, Shard, estimate
 from trustfuse.extract.pins import Pins
 from trustfuse.extract.plan import Plan
@@ -23,6 +27,10 @@ from trustfuse.store.dvc.tracking import stage_in_git
 from trustfuse.store.rows_file import RowsFile
 
 _SHOWN = 10
+_MOST_UNKNOWN_TEXTS = 0.1
+"""The share of a modality's texts. Ordinary posts hold some that are only emoji."""
+_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_READS_ANY_TEXT = "google/siglip2-base-patch16-224"  # Its tokenizer falls back on bytes.
 _UNOPENED = "its file is missing or may not be read (see .trustfuse/unreadable.csv)"
 
 
@@ -94,4 +102,23 @@ class _Stage:
         inputs = len(self.prepared.attributes["unreadable"])
         inputs += sum(int((d != ABSENT).sum()) for d in self.prepared.rows.inputs.values())
         limit = parse_data(self.project.params.data).max_unreadable
-        check_unreadable(self.unreadable(failures), inputs, limit, self.listing)
+        unreadable = self.unreadable(failures)
+        others = [u for u in unreadable if not u.reason.endswith(UNKNOWN_TOKENS)]
+        check_unreadable(others, inputs, limit, self.listing)
+        if unknown := [u for u in unreadable if u.reason.endswith(UNKNOWN_TOKENS)]:
+            write_csv(self.listing, Unreadable._fields, unreadable)
+            self._check_unknown_texts(unknown)
+
+    def _check_unknown_texts(self, unknown: list[Unreadable]) -> None:
+        for modality, count in Counter(u.modality for u in unknown).items():
+            texts = int((self.prepared.rows.inputs[modality] != ABSENT).sum())
+            if count > _MOST_UNKNOWN_TEXTS * texts:
+                name = self.plan.specs[modality].encoder.checkpoint
+                raise UserError(
+                    f"{count:,} of the {texts:,} texts in '{modality}' are mostly emoji or letters "
+                    f"that the tokenizer of '{name}' lacks, so they would get nearly the same "
+                    f"features. They are listed in {self.listing}.\nIn params.yaml, set "
+                    f"extract.encoders.{modality} to a multilingual encoder: {_MULTILINGUAL} reads "
+                    f"most scripts and older emoji, and {_READS_ANY_TEXT} reads all. To encode "
+                    f"them anyway, set it to `{{checkpoint: {name}, allow_unknown: true}}`."
+                )
