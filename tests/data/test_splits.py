@@ -94,7 +94,7 @@ def test_a_new_row_that_would_bridge_two_splits_is_left_out_and_listed(tmp_path)
     bridge = {**first_in(before, rows, "train"), "id": "bridge"}
     bridge["patient"] = first_in(before, rows, "test")["patient"]
     assert splits(tmp_path, [bridge, *rows], group="patient") == before
-    assert "bridge,a tie" in (tmp_path / ".trustfuse/left-out.csv").read_text().replace('"', "")
+    assert "bridge,a link" in (tmp_path / ".trustfuse/left-out.csv").read_text().replace('"', "")
 
 
 def test_two_teammates_who_add_different_rows_merge_with_nothing_moved(tmp_path):
