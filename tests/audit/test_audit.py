@@ -27,8 +27,8 @@ def audited():
     labels, values = rows.targets.copy(), rows.latents.values
     wrong, mismatched, damaged, copies = PLANTED.values()
     rows.targets[wrong] = (labels[wrong] + 1) % 6
-    strangers = [200 + np.argmax(labels[200:] == (labels[row] + 2) % 6) for row in mismatched]
-    values["text"][mismatched] = values["text"][strangers]
+    donors = [200 + np.argmax(labels[200:] == (labels[row] + 2) % 6) for row in mismatched]
+    values["text"][mismatched] = values["text"][donors]
     values["image"][damaged] += np.random.default_rng(0).normal(scale=4, size=(8, 16))
     for column in (*values.values(), rows.targets):
         column[copies] = column[copies + 100]
@@ -43,7 +43,7 @@ def test_a_planted_fault_is_its_rows_first_finding(kind):
     assert sum(first.get(str(row)) == kind for row in PLANTED[kind]) >= 7
 
 
-def test_findings_are_ranked_and_few_sound_rows_are_accused():
+def test_findings_are_ranked_and_few_clean_rows_are_flagged():
     findings, _ = audited()
     assert [found.score for found in findings] == sorted((f.score for f in findings), reverse=True)
     guilty = {*range(32), *(PLANTED["duplicate"] + 100)}
@@ -51,7 +51,7 @@ def test_findings_are_ranked_and_few_sound_rows_are_accused():
     assert ("50", "wrong_label") not in {found[:2] for found in findings}
 
 
-def test_details_name_the_label_the_modality_and_the_twin():
+def test_details_name_the_label_the_modality_and_the_duplicate():
     findings, labels = audited()
     details = {found[:2]: found.detail for found in findings}
     assert f"suggest class {labels[0]} " in details["0", "wrong_label"]
@@ -73,8 +73,8 @@ def test_near_copies_are_found_among_many_rows():
     rows = blobs(5000, widths=(40, 30))
     for values in rows.latents.values.values():
         values[:50] = values[50:100] + np.random.default_rng(0).normal(0, 0.05, values[:50].shape)
-    twins, _, scores = find_duplicates(rows)
-    np.testing.assert_array_equal(twins[:50], np.arange(50, 100))
+    nearest, _, scores = find_duplicates(rows)
+    np.testing.assert_array_equal(nearest[:50], np.arange(50, 100))
     assert scores[:100].min() > 0.5 > scores[100:].max()
 
 
@@ -90,6 +90,7 @@ def test_too_few_groups_are_refused():
         audit_rows(replace(blobs(), groups=np.arange(240) % 5), {}, TrainSettings())
 
 
+@pytest.mark.slow
 def test_a_project_is_audited_in_every_split_and_its_table_is_never_overwritten(tmp_path):
     sandbox = Sandbox.make(tmp_path)
     table = sandbox.read_table()
@@ -110,8 +111,8 @@ def test_a_project_is_audited_in_every_split_and_its_table_is_never_overwritten(
         params["report"]["audit_rows"] = 100
     stage.audit(sandbox.project)
     shown = json.loads(sandbox.project.audit_file.read_text())["rows"]
-    (twin,) = (row for row in shown if (row["id"], row["finding"]) == ("=again", "duplicate"))
-    assert sum(twin["trust"].values()) == pytest.approx(1, abs=0.01)
+    (duplicate,) = (row for row in shown if (row["id"], row["finding"]) == ("=again", "duplicate"))
+    assert sum(duplicate["trust"].values()) == pytest.approx(1, abs=0.01)
     with sandbox.params() as params:
         params["report"]["audit_rows"] = 5
     assert "at least 20 groups" in stage.audit(sandbox.project)

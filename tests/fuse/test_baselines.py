@@ -105,7 +105,7 @@ def test_qmf_penalises_a_harder_row_for_confidence_beyond_the_gap(weights, loss)
     assert found.item() == pytest.approx(loss)
 
 
-def test_pdf_adds_the_others_share_of_the_log_guesses():
+def test_pdf_adds_the_others_share_of_the_log_confidences():
     found = co_belief(torch.tensor([[0.5, 0.25, 0.9]]), torch.tensor([[True, True, False]]))
     assert found[0, :2].tolist() == pytest.approx([0.5 + 2 / 3, 0.25 + 1 / 3])
 
@@ -113,7 +113,7 @@ def test_pdf_adds_the_others_share_of_the_log_guesses():
 def test_pdf_scales_down_only_the_modality_that_is_nearer_to_uniform():
     probs = torch.tensor([[0.6, 0.4], [0.1, 0.9]])[None, :, None]
     assert relative_calibration(probs, BOTH)[0].tolist() == pytest.approx([0.25, 1])
-    # Both guesses are a half, so both beliefs are 1 before they are scaled.
+    # Both confidences are a half, so both beliefs are 1 before they are scaled.
     logits = {f"classifiers.{m}.bias": probs[0, m, 0].log().tolist() for m in range(2)}
     assert_close(with_values("pdf", logits)(ONES).trust[0], torch.tensor([0.25, 1]).softmax(dim=0))
 

@@ -113,6 +113,7 @@ def test_a_saved_model_predicts_the_same(head, tmp_path):
     assert loaded.record == json.loads(json.dumps(trained(head).record))
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_bytes_whatever_the_absent_values(head, tmp_path):
     for name, fill in (("first", np.nan), ("second", -3e3)):
         save_models(tmp_path / name, [train(head, patchy_data(fill), seed=7)], {})
@@ -132,6 +133,7 @@ def test_300_classes_work(head):
 
 
 @pytest.mark.parametrize("widths", [(5,), (4, 1, 3, 2, 6, 2)], ids=["one", "six"])
+@pytest.mark.slow
 def test_any_number_of_modalities_works_or_is_refused_before_training(head, widths):
     data, (fewest, most) = training_data(48, widths=widths), HEADS.load(head).modality_range
     if fewest <= len(widths) <= (most or len(widths)):

@@ -127,10 +127,10 @@ def test_scores_of_any_shape_together_flag_few_clean_rows(count):
 def test_caution_keeps_shuffled_rows_out_only_where_they_would_break_the_limit():
     rng = np.random.default_rng(4)
 
-    def rows(error, suspicion):
+    def rows(error, shift):
         probs = np.tile([0.9, 0.1], (2000, 1))
         suspect = rng.random(2000) < error
-        scores = {"mismatch": rng.normal(size=2000) + suspicion * suspect}
+        scores = {"mismatch": rng.normal(size=2000) + shift * suspect}
         return ScoredRows(probs, suspect.astype(int), scores)
 
     def rule(shuffled):

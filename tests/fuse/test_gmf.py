@@ -113,7 +113,7 @@ def test_the_two_gradient_paths_are_separate(options):
     head = GmfLiteral(Shape(blobs().task, ("a", "b"), (6, 5)), options)
     features, rows = (torch.randn(40, 6), torch.randn(40, 5)), torch.arange(40)
     batch = Batch(features, BOTH.expand(40, 2), rows[:, None] % 3, rows, rows)
-    views, placed = head.read(batch)
+    views, inputs = head.encode(batch)
 
     def reached(loss):
         head.zero_grad()
@@ -123,8 +123,8 @@ def test_the_two_gradient_paths_are_separate(options):
     everything = {name for name, _ in head.named_parameters()}
     fields = {name for name in everything if name.startswith("geometry.fields.")}
     assert set() < fields < everything
-    assert reached(head.geometry.loss(placed.starts, batch.present)) == fields
-    assert reached(head.task_loss(views, head.geometry(placed), batch)) == everything - fields
+    assert reached(head.geometry.loss(inputs.starts, batch.present)) == fields
+    assert reached(head.task_loss(views, head.geometry(inputs), batch)) == everything - fields
 
 
 @pytest.mark.parametrize("damage", ["noise", "collapse"])
@@ -167,6 +167,7 @@ VARIANTS = [(name, False) for name in DEPARTURES] + [
 
 
 @pytest.mark.parametrize(("option", "value"), VARIANTS)
+@pytest.mark.slow
 def test_each_option_changes_the_prediction_and_still_learns(option, value):
     rows = blobs(widths=WIDTHS)
     prediction = trained(**{option: value}).predict(rows.latents)

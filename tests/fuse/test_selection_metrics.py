@@ -16,11 +16,11 @@ def scores(probs, targets):
 
 def test_single_label_scores_match_scikit_learn():
     targets = RNG.integers(4, size=200)
-    said = TIED_PROBS.argmax(axis=1)
+    chosen = TIED_PROBS.argmax(axis=1)
     assert scores(TIED_PROBS, targets) == pytest.approx(
         {
-            "accuracy": reference.accuracy_score(targets, said),
-            "macro_f1": reference.f1_score(targets, said, average="macro"),
+            "accuracy": reference.accuracy_score(targets, chosen),
+            "macro_f1": reference.f1_score(targets, chosen, average="macro"),
             "auroc": reference.roc_auc_score(targets, TIED_PROBS, multi_class="ovr"),
             "map": reference.average_precision_score(np.eye(4)[targets], TIED_PROBS),
             "nll": reference.log_loss(targets, TIED_PROBS),

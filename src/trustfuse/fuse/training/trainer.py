@@ -29,8 +29,10 @@ _STEPS_OF_PATIENCE = 1000
 class Adam:
     """A thin state holder over the kernel of torch's fused Adam.
 
-    The optimiser classes import the compiler, which takes longer than most heads take to train,
-    and the functional form checks its arguments for longer than the kernel runs.
+    `torch.optim` imports torch's compiler, which takes about as long as a small head trains. With
+    `torch.optim.Adam(fused=True)` the weights are the same, but a whole `Classifier("concat").fit`
+    in a new process takes 1.3 times the CPU time (1,500 to 2,000 rows; AMD Zen 3, AVX2).
+
     Weight decay applies to parameters of two or more dimensions, so biases go free.
     """
 

@@ -17,7 +17,7 @@ _MARGIN = 1e-6
 
 
 class Pdf(Late):
-    """Weighs a modality by a regressor's guess at its probability for the true class."""
+    """Weighs a modality by a regressor's estimate of its probability for the true class."""
 
     def __init__(self, shape: Shape, options: HeadOptions) -> None:
         super().__init__(shape, options)
@@ -25,24 +25,24 @@ class Pdf(Late):
 
     def forward(self, batch: Batch) -> Output:
         logits = self.classifiers(batch.features)
-        belief = co_belief(self._guesses(batch), batch.present)
+        belief = co_belief(self._confidences(batch), batch.present)
         belief = belief * relative_calibration(logits.softmax(dim=-1), batch.present)
         return experts_output(logits, masked_softmax(belief, batch.present), batch)
 
     def loss(self, batch: Batch, epoch: int) -> Tensor:
-        logits, guesses = self.classifiers(batch.features), self._guesses(batch)
-        weights = masked_softmax(co_belief(guesses.detach(), batch.present), batch.present)
-        truth, judged = at_truth(logits.detach().softmax(dim=-1), batch)
-        error = masked_mean((guesses - truth).abs().T, judged.T)
+        logits, confidences = self.classifiers(batch.features), self._confidences(batch)
+        weights = masked_softmax(co_belief(confidences.detach(), batch.present), batch.present)
+        truth, known = at_truth(logits.detach().softmax(dim=-1), batch)
+        error = masked_mean((confidences - truth).abs().T, known.T)
         return experts_loss(logits, weights, batch) + error
 
-    def _guesses(self, batch: Batch) -> Tensor:
+    def _confidences(self, batch: Batch) -> Tensor:
         return self.regressors(batch.features).squeeze(-1).sigmoid()
 
 
-def co_belief(guesses: Tensor, present: Tensor) -> Tensor:
+def co_belief(confidences: Tensor, present: Tensor) -> Tensor:
     """q_m + sum_{j != m} ln q_j / sum_j ln q_j."""
-    return guesses + 1 - shares(-guesses.clamp(_MARGIN, 1 - _MARGIN).log() * present)
+    return confidences + 1 - shares(-confidences.clamp(_MARGIN, 1 - _MARGIN).log() * present)
 
 
 def relative_calibration(probs: Tensor, present: Tensor) -> Tensor:
