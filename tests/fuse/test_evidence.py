@@ -8,7 +8,6 @@ from trustfuse.fuse.batch import Shape
 from trustfuse.fuse.heads.baselines.tmc import Tmc
 from trustfuse.fuse.heads.evidential import (
     dempster,
-    evidence_of,
     evidential_loss,
     kl_to_uniform,
     mean_probs,
@@ -81,25 +80,3 @@ def test_symmetric_kl_sums_over_the_pairs_that_are_present():
     p = probs[0, :, 0]
     expected = sum(((p[a] - p[b]) * (p[a] / p[b]).log()).sum() for a, b in [(0, 1), (0, 2), (1, 2)])
     assert_close(symmetric_kl(probs, torch.tensor([[True, True, True, False]]))[0, 0], expected)
-
-
-def test_the_written_out_gradient_of_the_kl_term_is_its_gradient():
-    evidence = torch.rand(3, 2, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    assert torch.autograd.gradcheck(kl_to_uniform, (20 * evidence).requires_grad_())
-
-
-@pytest.mark.parametrize("shape", [(4, 3, 2, 5), (4, 2, 5)])
-def test_the_gradient_alone_is_that_of_the_whole_evidential_loss(shape):
-    draw = torch.Generator().manual_seed(0)
-    evidence = (20 * torch.rand(shape, dtype=torch.float64, generator=draw)).requires_grad_()
-    targets = torch.tensor([[0, 4], [UNKNOWN, 2], [3, 3], [1, UNKNOWN]])
-    present = torch.rand(4, 3, generator=draw) < 0.7
-    losses = (evidential_loss(evidence, targets, 0.3, present, gradient_only=g) for g in (0, 1))
-    assert_close(*(torch.autograd.grad(2 * loss, evidence) for loss in losses))
-
-
-def test_evidence_and_its_gradient_are_those_of_softplus():
-    logits = torch.tensor([-200.0, -20, -3, 0, 0.5, 19, 200]).view(1, 1, 1, -1).requires_grad_()
-    pair = evidence_of(logits, torch.tensor([[True]])), torch.nn.functional.softplus(logits)
-    assert_close(*pair)
-    assert_close(*(torch.autograd.grad(each.sum(), logits) for each in pair))

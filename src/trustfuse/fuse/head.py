@@ -68,7 +68,7 @@ class Head(nn.Module, ABC):
         return sum(parameter.numel() for parameter in self.parameters())
 
     def loss(self, batch: Batch, epoch: int) -> Tensor:
-        """The scalar to minimise, of which training reads just the gradient. Epochs start at 1."""
+        """The scalar to minimise. Epochs start at 1."""
         raise NotImplementedError(f"{type(self).__name__} must define loss, step or fit.")
 
     def step(self, batch: Batch, epoch: int, optimizer: Adam) -> None:

@@ -6,12 +6,11 @@ S = sum(alpha), whose mean is alpha / S and whose vacuity is answers / S.
 
 import math
 from abc import abstractmethod
-from typing import Any
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.nn.functional import softplus
 
 from trustfuse.fuse.batch import Batch, Output, Shape
 from trustfuse.fuse.head import Head, HeadOptions, SearchSpace
@@ -31,23 +30,7 @@ def evidence_of(logits: Tensor, present: Tensor, *, exponential: bool = False) -
     """
     if exponential:
         return weighted(_EXPONENTIAL_CAP * (logits - math.log(_EXPONENTIAL_CAP)).sigmoid(), present)
-    return weighted(_Softplus.apply(logits), present)
-
-
-class _Softplus(torch.autograd.Function):
-    """Without torch's log1p, which can take twenty times as long as log on AMD's AVX-512.
-
-    Evidence is added to one in any case, so the digits that log1p would keep are not missed.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor) -> Tensor:
-        ctx.save_for_backward(logits)
-        return logits.abs().neg_().exp_().add_(1).log_().add_(logits.relu())
-
-    @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> Tensor:
-        return ctx.saved_tensors[0].sigmoid() * slope
+    return weighted(softplus(logits), present)
 
 
 def mean_probs(evidence: Tensor) -> Tensor:
@@ -73,35 +56,12 @@ def dempster(evidence: Tensor) -> Tensor:
     return answers * logs.clamp(max=_LARGEST_LOG_EVIDENCE).exp() - answers
 
 
-def kl_to_uniform(evidence: Tensor, *, gradient_only: bool = False) -> Tensor:
-    """KL(Dir(e + 1) || Dir(1)): (..., answers) to (...). With `gradient_only` it reads zero."""
-    return _KlToUniform.apply(evidence, gradient_only)
-
-
-class _KlToUniform(torch.autograd.Function):
-    """In the gradient the digammas cancel, which autograd would find only by computing them."""
-
-    @staticmethod
-    def forward(ctx: Any, evidence: Tensor, gradient_only: bool) -> Tensor:
-        alpha, total, answers = evidence + 1, evidence.sum(dim=-1), evidence.shape[-1]
-        strength = total + answers
-        ctx.save_for_backward(evidence, alpha)
-        if gradient_only:
-            return torch.zeros_like(total)
-        each = (evidence * alpha.digamma() - alpha.lgamma()).sum(dim=-1)
-        return each + strength.lgamma() - total * strength.digamma() - math.lgamma(answers)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None]:
-        evidence, alpha = ctx.saved_tensors
-        return _kl_gradient(evidence, alpha.polygamma(1)).mul_(slope[..., None]), None
-
-
-def _kl_gradient(evidence: Tensor, trigammas: Tensor) -> Tensor:
-    """`trigammas` are those of evidence + 1."""
-    total = evidence.sum(dim=-1, keepdim=True)
-    return (evidence * trigammas).sub_((total + evidence.shape[-1]).polygamma_(1).mul_(total))
+def kl_to_uniform(evidence: Tensor) -> Tensor:
+    """KL(Dir(e + 1) || Dir(1)): (..., answers) to (...)."""
+    alpha, total, answers = evidence + 1, evidence.sum(dim=-1), evidence.shape[-1]
+    strength = total + answers
+    each = (evidence * alpha.digamma() - alpha.lgamma()).sum(dim=-1)
+    return each + strength.lgamma() - total * strength.digamma() - math.lgamma(answers)
 
 
 def expected_cross_entropy(evidence: Tensor, targets: Tensor) -> Tensor:
@@ -110,53 +70,18 @@ def expected_cross_entropy(evidence: Tensor, targets: Tensor) -> Tensor:
     return strength.digamma() - (of_truth(evidence, targets) + 1).digamma()
 
 
-def _is_truth(evidence: Tensor, targets: Tensor) -> Tensor:
-    truth = targets[..., None] == torch.arange(evidence.shape[-1], device=targets.device)
-    return truth[:, None] if evidence.ndim == 4 else truth
-
-
 def misleading(evidence: Tensor, targets: Tensor) -> Tensor:
     """The evidence for every answer but the true one."""
-    return evidence * ~_is_truth(evidence, targets)
+    wrong = targets[..., None] != torch.arange(evidence.shape[-1], device=targets.device)
+    return evidence * (wrong[:, None] if evidence.ndim == 4 else wrong)
 
 
 def evidential_loss(
-    evidence: Tensor,
-    targets: Tensor,
-    kl_weight: float,
-    present: Tensor | None = None,
-    *,
-    gradient_only: bool = False,
+    evidence: Tensor, targets: Tensor, kl_weight: float, present: Tensor | None = None
 ) -> Tensor:
-    """Expected cross-entropy + kl_weight * KL of the misleading evidence, reduced by `average`.
-
-    Its value takes twice as long as its gradient, so with `gradient_only` it reads zero.
-    """
-    if gradient_only:
-        losses = _EvidentialGradient.apply(evidence, targets, kl_weight)
-    else:
-        kl = kl_to_uniform(misleading(evidence, targets))
-        losses = expected_cross_entropy(evidence, targets) + kl_weight * kl
-    return average(losses, targets, present)
-
-
-class _EvidentialGradient(torch.autograd.Function):
-    """One trigamma for each answer serves both terms."""
-
-    @staticmethod
-    def forward(ctx: Any, evidence: Tensor, targets: Tensor, kl_weight: float) -> Tensor:
-        ctx.save_for_backward(evidence, targets)
-        ctx.kl_weight = kl_weight
-        return evidence.new_zeros(evidence.shape[:-1])
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None, None]:
-        evidence, targets = ctx.saved_tensors
-        truth, trigammas = _is_truth(evidence, targets), (evidence + 1).polygamma_(1)
-        kl = _kl_gradient(evidence.masked_fill(truth, 0), trigammas).mul_(-ctx.kl_weight)
-        shared = evidence.sum(dim=-1, keepdim=True).add_(evidence.shape[-1]).polygamma_(1)
-        return (shared - trigammas.where(truth, kl)).mul_(slope[..., None]), None, None
+    """Expected cross-entropy + kl_weight * KL of the misleading evidence, reduced by `average`."""
+    kl = kl_to_uniform(misleading(evidence, targets))
+    return average(expected_cross_entropy(evidence, targets) + kl_weight * kl, targets, present)
 
 
 def opinion_output(fused: Tensor, views: Tensor, present: Tensor) -> Output:
@@ -219,4 +144,4 @@ class OpinionHead(Head):
         opinions = torch.cat([evidence, fused[:, None]], dim=1)
         counted = with_joint(present)
         kl_weight = min(1.0, epoch / self.options.annealing_epochs)
-        return evidential_loss(opinions, targets, kl_weight, counted, gradient_only=self.training)
+        return evidential_loss(opinions, targets, kl_weight, counted)

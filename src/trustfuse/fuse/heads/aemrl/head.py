@@ -137,9 +137,7 @@ class Aemrl(Head):
         if not options.evidential:
             return loss + experts_loss(outputs.logits, outputs.weights, batch)
         kl_weight = min(1.0, epoch / options.annealing_epochs)
-        own = evidential_loss(
-            outputs.evidence, batch.targets, kl_weight, batch.present, gradient_only=self.training
-        )
+        own = evidential_loss(outputs.evidence, batch.targets, kl_weight, batch.present)
         own = own + options.orthogonality_weight * self.generators.overlap()
         fused = self._fuse(outputs, batch.present)[1]
         # Not log1p, which can take twenty times as long as log on AMD processors.

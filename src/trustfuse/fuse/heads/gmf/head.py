@@ -105,21 +105,19 @@ class Gmf(Head):
 
     def task_loss(self, views: Tensor, costs: TransportCosts, batch: Batch) -> Tensor:
         """Eq. 11 and 13."""
-        options, targets, gradient_only = self.options, batch.targets, self.training
+        options, targets = self.options, batch.targets
         fused, gate = self._fuse(views, costs, batch)
         opinions, counted = fused[:, None], batch.present.any(dim=1, keepdim=True)
         if options.modality_losses:
             opinions = torch.cat([opinions, views], dim=1)
             counted = torch.cat([counted, batch.present], dim=1)
         if options.misleading_kl:
-            task = evidential_loss(
-                opinions, targets, options.kl_weight, counted, gradient_only=gradient_only
-            )
+            task = evidential_loss(opinions, targets, options.kl_weight, counted)
         else:
             kl = options.kl_weight * kl_to_uniform(opinions)
             task = average(expected_cross_entropy(opinions, targets) + kl, targets, counted)
         conflict = (1 - gate.consistency).clamp(min=0) ** options.conflict_exponent
-        fused_kl = kl_to_uniform(fused, gradient_only=gradient_only)
+        fused_kl = kl_to_uniform(fused)
         penalty = weighted(fused_kl, options.conflict_weight * conflict)
         return task + average(penalty, targets)
 
