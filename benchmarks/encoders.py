@@ -55,10 +55,10 @@ class Ours:
     def __init__(self, scratch: Path, kind: Kind, precision: str, **options: object) -> None:
         settings = ExtractSettings(precision=precision, encoders={kind: options})
         self.scratch, self.kind, digester = scratch, kind, Digester(scratch / "weights.sqlite")
-        choice = choose_encoders(settings, {kind: kind}, scratch)[kind]
-        self.choice = choice.pinned(Pins(Project(scratch), digester))
-        folder = self.choice.pin.fetch(scratch, digester)
-        self.worker = Worker(self.choice, folder, exact=precision == "exact")
+        spec = choose_encoders(settings, {kind: kind}, scratch)[kind]
+        self.spec = spec.pinned(Pins(Project(scratch), digester))
+        folder = self.spec.pin.fetch(scratch, digester)
+        self.worker = Worker(self.spec, folder, exact=precision == "exact")
 
     def __call__(
         self, inputs: Sequence[str], damages: Sequence[SeededCorruption] = ()
@@ -71,11 +71,11 @@ class Ours:
         digests = list(Digester(folder / "digests.sqlite").inputs(sources).values)
         pairs, variants = dict(zip(digests, sources, strict=True)), (None, *damages)
         writer = StagingWriter(folder / "staging", folder / "scratch")
-        for outcome in self.worker.run_all([Item(*pair, variants) for pair in pairs.items()]):
-            for damage, rows in outcome.rows.items():
-                recipe = Recipe(self.choice.identity, damage and damage.identity)
-                writer.add(PendingRows.of_array(recipe, outcome.exact, *rows))
-            found.update(zip(*outcome.rows[None], strict=True))
+        for result in self.worker.run_all([Item(*pair, variants) for pair in pairs.items()]):
+            for damage, rows in result.rows.items():
+                recipe = Recipe(self.spec.identity, damage and damage.identity)
+                writer.add(PendingRows.of_array(recipe, result.exact, *rows))
+            found.update(zip(*result.rows[None], strict=True))
         writer.flush()
         return np.stack([found[digest] for digest in digests])
 

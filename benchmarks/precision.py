@@ -14,6 +14,7 @@ from statistics import fmean
 import numpy as np
 from workspace import edit_params, mvsa_project
 
+from trustfuse.core import process
 from trustfuse.core.conditions import CLEAN, Condition
 from trustfuse.core.latents import Examples, Latents, TrainingData
 from trustfuse.core.project import TRAINING_INDEX
@@ -69,6 +70,7 @@ def main(root: str, methods: list[str], scratch: Path) -> None:
 
 
 if __name__ == "__main__":
+    process.take_over()  # As the command line does.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root")
     parser.add_argument("methods", nargs="*", default=["concat", "gmf", "trust"])

@@ -21,6 +21,7 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.preprocessing import StandardScaler
 
 import trustfuse
+from trustfuse.core import process
 from trustfuse.core.latents import TrainingData
 from trustfuse.core.project import TRAINING_INDEX, Project
 from trustfuse.data.loading import load_samples
@@ -116,6 +117,7 @@ def main(mvsa: Path, handwritten: Path, rounds: int, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
+    process.take_over()  # As the command line does.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mvsa", type=Path)
     parser.add_argument("handwritten", type=Path)

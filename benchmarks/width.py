@@ -19,6 +19,7 @@ from race import Job, seconds
 from workspace import edit_params, hardware
 
 import trustfuse
+from trustfuse.core import process
 from trustfuse.evaluate.protocol import PROTOCOLS
 from trustfuse.fuse.heads.registry import HEADS
 from trustfuse.pipeline.stages.evaluate import evaluate
@@ -88,6 +89,7 @@ def main(sizes: list[int], keep: Path | None) -> None:
 
 
 if __name__ == "__main__":
+    process.take_over()  # As the command line does.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[500, 10_000])
     parser.add_argument("--keep", type=Path, help="a folder to leave the projects in, to profile")

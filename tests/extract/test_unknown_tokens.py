@@ -6,9 +6,9 @@ import pytest
 import trustfuse
 from support import checkpoints
 from support.projects import Sandbox
-from trustfuse.core.errors import UnreadableInputError, UserError
+from trustfuse.core.errors import UserError
 from trustfuse.core.samples import Source
-from trustfuse.extract.encoders.text import TextEncoder
+from trustfuse.extract.encoders.text import UNKNOWN_TOKENS, TextEncoder
 from trustfuse.extract.runtime.batches import Item, decode
 from trustfuse.extract.runtime.devices import Device
 from trustfuse.pipeline.stages.extract import extract
@@ -20,17 +20,27 @@ def network(tmp_path_factory):
     return TextEncoder().load(checkpoints.tiny_bert(tmp_path_factory.mktemp("bert")), Device())
 
 
+def unreadable(network, *texts):
+    item = Item(b"0", tuple(Source(value=text) for text in texts))
+    return decode(network, [(item, part) for part in range(len(texts))]).unreadable
+
+
 @pytest.mark.parametrize(
     "text", ["🎉 🎉", "สวัสดีครับ.", "ok 这个沙发非常舒服", "\u200b", "acgt" * 40]
 )
 def test_a_text_of_mostly_unknown_tokens_is_unreadable(network, text):
-    with pytest.raises(UnreadableInputError, match="unknown to the encoder's tokenizer"):
-        network.view(Source(value=text))
+    assert unreadable(network, text) == {0: UNKNOWN_TOKENS}
 
 
 @pytest.mark.parametrize("text", ["love it 😍 😍 😍", "yes ❤️❤️", "Café crème", "_ _ _", "?"])
 def test_a_text_with_some_unknown_tokens_is_read(network, text):
-    assert network.view(Source(value=text)) == text
+    assert unreadable(network, text) == {}
+
+
+def test_the_texts_of_one_input_are_judged_together(network):
+    assert unreadable(network, "🎉", "a fine day", "🎉") == {}
+    assert list(unreadable(network, "a", "🎉🎉", "🎉🎉")) == [0]
+    assert unreadable(network, "fine", " ") == {1: "the text is empty"}
 
 
 def test_a_corrupted_text_is_encoded_whatever_has_become_of_it(network):

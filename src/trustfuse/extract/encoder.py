@@ -1,7 +1,7 @@
 """What an encoder must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -26,6 +26,10 @@ class Network(ABC):
     @abstractmethod
     def view(self, source: Source) -> Any:
         """Decode one source as `trustfuse.data.views` says, or raise `UnreadableInputError`."""
+
+    def check(self, views: Iterable[Any]) -> None:  # noqa: B027
+        """Given the views of all one input's sources, raise `UnreadableInputError` if the model can
+        make nothing of them. They are decoded only as they are asked for."""
 
     def arrange(self, views: Sequence[Any]) -> Sequence[Any]:
         """The views as `encode` takes them. Work done here, such as tokenising, delays no GPU."""

@@ -1,7 +1,7 @@
 """Texts, through a transformers checkpoint."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -116,10 +116,11 @@ class TextNetwork(Network):
             quantise_linear_layers(model, lambda: self.encode(self.arrange(PROBE_TEXTS)))
 
     def view(self, source: Source) -> str:
-        text = read_text(source)
-        if not (self._allow_unknown or self._tokenizer.reads(text)):
+        return read_text(source)
+
+    def check(self, views: Iterable[str]) -> None:
+        if not (self._allow_unknown or self._tokenizer.reads(" ".join(views))):
             raise UnreadableInputError(UNKNOWN_TOKENS)
-        return text
 
     def arrange(self, views: Sequence[str]) -> "Windows":
         from trustfuse.extract.encoders._tokens import Windows

@@ -1,6 +1,7 @@
 """Cutting the inputs into tasks and batches, decoding them, and gathering their values."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -115,11 +116,20 @@ def decode(network: Network, batch: SourceBatch) -> Decoded:
         source = item.sources[part]
         try:
             view = network.view(source)
+            if part == 0:
+                network.check(_all_views(network, view, item))
             views += [d.apply(view, item.digest, part) if d else view for d in item.variants]
         except UnreadableInputError as error:
             reason = f"{source.location}: {error}" if source.location else str(error)
             unreadable[position] = without_secrets(reason)
     return Decoded(network.arrange(views) if views else (), unreadable)
+
+
+def _all_views(network: Network, first: Any, item: Item) -> Iterator[Any]:
+    yield first
+    for source in item.sources[1:]:
+        with suppress(UnreadableInputError):  # It is reported in its own turn.
+            yield network.view(source)
 
 
 def gather(
