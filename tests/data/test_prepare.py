@@ -1,6 +1,7 @@
 import csv
 import re
 
+import numpy as np
 import pytest
 
 from support.tables import contents, prepared, reviews, touch
@@ -8,6 +9,7 @@ from trustfuse.core.errors import UserError
 from trustfuse.core.files import write_csv
 from trustfuse.core.rows import ABSENT, UNKNOWN
 from trustfuse.data.dataset import parse_data
+from trustfuse.store.rows_file import RowsFile
 
 PHOTOS = {"inputs": {"photo": "image", "text": "text"}}
 
@@ -173,3 +175,12 @@ def test_written_cells_never_run_as_formulas_and_numbers_stay_numbers(tmp_path):
         header, row = csv.reader(file)
     assert header == ["'+p"]
     assert row == ["'=1+1", "' @x", "'-2+3", "a\n=b", "-1", "-0.5", "", "", "é"]
+
+
+def test_slices_reach_the_rows_file_and_a_column_of_names_is_refused(tmp_path):
+    rows = reviews(40, site=lambda n: ["North", "north ", "South", ""][n % 4])
+    RowsFile(prepared(tmp_path, rows, slices=["site"]).rows).write(tmp_path / "rows.parquet")
+    found = RowsFile.read(tmp_path / "rows.parquet").rows.take(np.arange(4)).slices
+    assert found["site"].tolist() == ["north", "north", "south", ""]
+    with pytest.raises(UserError, match="'text' has 40 different values"):
+        prepared(tmp_path, rows, slices=["text"])

@@ -66,6 +66,7 @@ class Examples:
     targets: np.ndarray
     ids: np.ndarray
     groups: np.ndarray
+    slices: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -77,6 +78,7 @@ class Examples:
             targets=self.targets[rows],
             ids=self.ids[rows],
             groups=self.groups[rows],
+            slices={name: values[rows] for name, values in self.slices.items()},
         )
 
 

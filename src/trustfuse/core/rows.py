@@ -1,7 +1,7 @@
 """Prepared rows: labels, splits and input digests, with no raw text, media or paths."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -40,6 +40,8 @@ class Rows:
     """(rows,) int64 class numbers or, for a multi-label task, (rows, classes) int8 0 and 1."""
     inputs: Mapping[str, np.ndarray]
     """For each modality, (rows,) digests; `ABSENT` where the row lacks it."""
+    slices: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For each column in `data.slices`, (rows,) strings that name a subgroup; empty if blank."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -52,4 +54,5 @@ class Rows:
             splits=self.splits[rows],
             targets=self.targets[rows],
             inputs={name: digests[rows] for name, digests in self.inputs.items()},
+            slices={name: values[rows] for name, values in self.slices.items()},
         )

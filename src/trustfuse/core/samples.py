@@ -41,6 +41,8 @@ class Sample:
     time: float | None = None
     unknown_labels: tuple[str, ...] = ()
     """In a multi-label task, the labels that are neither true nor false for this row."""
+    slices: Mapping[str, str] | None = None
+    """The row's value in each column that results are broken down by, such as its site."""
 
 
 @dataclass(frozen=True)

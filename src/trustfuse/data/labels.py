@@ -116,3 +116,9 @@ def mask_pattern(classes: Iterable[str], phrases: Iterable[str]) -> re.Pattern[s
     # Only Latin letters and digits continue a word: Chinese and Japanese leave no spaces.
     letter = r"[0-9a-z\u00c0-\u024f]"
     return re.compile(rf"(?<!{letter})(?:{longest_first})(?:e?s)?(?!{letter}) ?", re.IGNORECASE)
+
+
+def slices_of(rows: Sequence[Sample]) -> dict[str, np.ndarray]:
+    """For each slice column that any row has, every row's value; empty where it has none."""
+    names = dict.fromkeys(name for row in rows for name in row.slices or ())
+    return {n: np.array([(row.slices or {}).get(n, "") for row in rows], object) for n in names}

@@ -60,7 +60,8 @@ def new_samples(
         for name in schema.inputs
     }
     ids = table.texts(schema.id) if schema.id and table.has(schema.id) else [""] * len(table)
-    ids = [id_ or str(number) for number, id_ in enumerate(ids, 1)]
+    numbers = table.places if table.unit == "file" else range(1, len(table) + 1)
+    ids = [id_ or str(number) for number, id_ in zip(numbers, ids, strict=True)]
     labelled = all(map(table.has, schema.label))
     labels = read_labels(schema, table, classes) if labelled else Labels([None] * len(table))
     rows = renamed(schema, to_samples(schema, table, ids, inputs, labels), labels.multilabel)
@@ -107,7 +108,7 @@ class _InputReader:
 
     def _values(self, column: str) -> list[Any]:
         column_type, seen = self._schema.column_types[column], self._schema.seen.get(column)
-        values, problems = read_feature(self._table.column(column), column_type, seen)
+        values, problems = read_feature(self._table, column, column_type, seen)
         for row, problem in problems.items():
             self.problems[row].append(f"column '{column}': {problem}")
         return values

@@ -17,7 +17,7 @@ from trustfuse.core.samples import Sample, Samples
 from trustfuse.core.wording import counted, rows_named, some
 from trustfuse.data.dataset import Dataset, parse_data
 from trustfuse.data.digests import Digester, Digests
-from trustfuse.data.labels import class_names, targets_of
+from trustfuse.data.labels import class_names, slices_of, targets_of
 from trustfuse.data.loading import collector_paused, load_samples
 from trustfuse.data.splits.assignment import BRIDGING, assign_splits
 from trustfuse.data.splits.history import SPLITS, SplitHistory
@@ -25,6 +25,7 @@ from trustfuse.data.splits.links import RowLinks
 from trustfuse.data.summary import findings, summarise
 from trustfuse.data.tables.paths import no_file_found
 
+_MOST_SLICE_VALUES = 200
 _UNREADABLE = "unreadable.csv"
 
 
@@ -79,7 +80,9 @@ def prepare(section: Mapping[str, Any], project: Project) -> Prepared:
         splits=assignment.splits[placed].astype(str),
         targets=targets[placed],
         inputs={name: values[placed] for name, values in inputs.items()},
+        slices=slices_of(raw),
     )
+    _check_slices(rows)
     _check_splits(rows)
     history.save()
 
@@ -158,6 +161,17 @@ def _task(rows: Sequence[Sample], multilabel: bool) -> Task:
             f"{some(classes)}. Name a column of classes as the label, not an id or a measurement."
         )
     return Task(classes, multilabel)
+
+
+def _check_slices(rows: Rows) -> None:
+    """A slice's values are shared with the rows, so a column of names or ids must not be one."""
+    for name, values in rows.slices.items():
+        if (count := len(set(values))) > min(_MOST_SLICE_VALUES, max(len(rows) // 2, 2)):
+            raise UserError(
+                f"params.yaml: data.slices: '{name}' has {count:,} different values in "
+                f"{len(rows):,} rows. Name a column of at most {_MOST_SLICE_VALUES} subgroups with "
+                "several rows each, or bin this one."
+            )
 
 
 def _check_splits(rows: Rows) -> None:

@@ -150,6 +150,8 @@ class TableSchema(LabelOptions):
     """Of the numeric modalities' columns, and of the time column."""
     id: Text | None = None
     group: Text | None = None
+    slices: Texts = ()
+    """Columns that name subgroups, for each of which error and coverage are shown."""
     label_separator: str | None = Field(None, min_length=1)
     sheet: Text | None = None
     encoding: str | None = None
@@ -170,7 +172,8 @@ class TableSchema(LabelOptions):
     @property
     def wanted(self) -> list[str]:
         """The columns to read from a file, as far as it has them."""
-        return [*self.label, *self.input_columns, *filter(None, (self.id, self.group))]
+        others = filter(None, (self.id, self.group))
+        return [*self.label, *self.input_columns, *others, *self.slices]
 
 
 class ModelSchema(TableSchema):

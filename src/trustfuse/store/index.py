@@ -79,7 +79,9 @@ class Index:
             values[modality] = self.matrix(variant, checks).loaded_if_small()
             present[modality] = checks != NO_ROW
         rows = self.rows.take(chosen)
-        return Examples(rows.task, Latents(values, present), rows.targets, rows.ids, rows.groups)
+        return Examples(
+            rows.task, Latents(values, present), rows.targets, rows.ids, rows.groups, rows.slices
+        )
 
     def training_data(self) -> TrainingData:
         damaged = {

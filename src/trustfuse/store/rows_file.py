@@ -16,7 +16,7 @@ from trustfuse.core.files import replacing
 from trustfuse.core.rows import DIGEST, Rows, Task
 from trustfuse.store.packs.pack import REPAIR
 
-FORMAT = 1
+FORMAT = 2
 _BLOCK_ROWS = 1 << 16
 
 
@@ -37,16 +37,19 @@ class RowsFile:
             **{
                 f"input:{name}": _to_arrow(rows.inputs[name].astype(DIGEST)) for name in rows.inputs
             },
+            **{f"slice:{n}": pa.array(v, pa.large_string()) for n, v in rows.slices.items()},
             **{name: _to_arrow(column) for name, column in self.columns.items()},
         }
         header = json.dumps(
             {
-                "format": FORMAT,
+                # Only slices need format 2, so other files keep their bytes and rerun nothing.
+                "format": FORMAT if rows.slices else 1,
                 "classes": rows.task.classes,
                 "multilabel": rows.task.multilabel,
                 "modalities": dict(rows.modalities),
                 "columns": {name: column.dtype.str for name, column in self.columns.items()},
                 "attributes": dict(self.attributes),
+                **({"slices": list(rows.slices)} if rows.slices else {}),
             }
         )
         metadata = {"trustfuse": header, "digest": self._digest(header)}
@@ -87,6 +90,7 @@ class RowsFile:
             inputs={
                 name: _to_numpy(table[f"input:{name}"], DIGEST) for name in header["modalities"]
             },
+            slices={name: table[f"slice:{name}"].to_numpy() for name in header.get("slices", ())},
         )
         columns = {name: _to_numpy(table[name], dtype) for name, dtype in header["columns"].items()}
         return cls(rows, columns, header["attributes"])
@@ -94,7 +98,8 @@ class RowsFile:
     def _digest(self, header: str) -> str:
         rows = self.rows
         digest = xxhash.xxh3_128(header.encode())
-        digest.update("\0".join([*rows.ids.tolist(), *rows.splits.tolist()]).encode())
+        texts = (rows.ids, rows.splits, *rows.slices.values())
+        digest.update("\0".join([text for column in texts for text in column.tolist()]).encode())
         targets = rows.targets.astype("i1" if rows.task.multilabel else "<i8")
         inputs = [digests.astype(DIGEST) for digests in rows.inputs.values()]
         for array in (rows.groups.astype("<i8"), targets, *inputs, *self.columns.values()):

@@ -63,7 +63,7 @@ class TableDataset(TableSchema, Dataset):
     @property
     def columns(self) -> list[str]:
         others = filter(None, (self.id, self.group, self.split, self.time))
-        return [*self.label, *self.input_columns, *others]
+        return [*self.label, *self.input_columns, *others, *self.slices]
 
     @property
     def wanted(self) -> list[str]:
@@ -116,7 +116,7 @@ class TableDataset(TableSchema, Dataset):
                 entries = file_inputs(resolve(source.file, base), source.array, whole)
                 inputs[name] = [entries[row] for row in chosen]
             elif source.kind == "numeric":
-                read = {c: read_feature(table.column(c), types[c]) for c in source.reads(name)}
+                read = {c: read_feature(table, c, types[c]) for c in source.reads(name)}
                 values = [read[c].required(table, c) for c in source.reads(name)]
                 inputs[name] = numeric_inputs(values)
             else:

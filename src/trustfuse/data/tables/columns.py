@@ -72,9 +72,14 @@ def read_column(cells: Sequence[Any], column: ColumnType, needs_year: bool = Tru
 
 
 def read_feature(
-    cells: Sequence[Any], column: ColumnType, seen: SeenValues | None = None
+    table: Table, name: str, column: ColumnType, seen: SeenValues | None = None
 ) -> ColumnValues:
     """As a numeric modality holds it. With `seen`, a value far from all those is a problem too."""
+    cells = table.column(name)
+    names = table.class_names.get(table.position(name))
+    if names and (column.type == "number" or column.exact):
+        # The file stores class numbers, which the table has replaced by their names.
+        cells = list(map({text: number for number, text in enumerate(names)}.get, cells))
     values, problems = read_column(cells, column)
     if column.type == "date":
         values = [None if v is None else (float(v) - _EPOCH) / _SECONDS_A_DAY for v in values]

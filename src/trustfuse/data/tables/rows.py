@@ -1,11 +1,13 @@
 """From a table's columns to samples, in the same way for training rows and for new ones."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from itertools import repeat
 from typing import Any
 
 from trustfuse.core.samples import Input, Sample
 from trustfuse.data.schema import TableSchema
+from trustfuse.data.tables.cells import each, key_of
 from trustfuse.data.tables.formats import read_table
 from trustfuse.data.tables.identity import groups_in
 from trustfuse.data.tables.label_columns import Labels, flags_in, labels_in
@@ -41,4 +43,14 @@ def to_samples(
         groups = groups_in(table, schema.group)
     by_row = (dict(zip(inputs, row, strict=True)) for row in zip(*inputs.values(), strict=True))
     rest = (splits or repeat(None), times or repeat(None), labels.unknown or repeat(()))
-    return list(map(Sample, ids, by_row, labels.of_rows, groups, *rest))
+    return list(map(Sample, ids, by_row, labels.of_rows, groups, *rest, _slices(schema, table)))
+
+
+def _slices(schema: TableSchema, table: Table) -> Iterable[dict[str, str] | None]:
+    """A subgroup is named as a category is, whatever its case. New rows may lack the columns."""
+    names = [name for name in schema.slices if table.has(name)]
+    if not names:
+        return repeat(None)
+    named = cache(lambda row: dict(zip(names, row, strict=True)))
+    columns = ([key or "" for key in each(table.column(name), key_of)] for name in names)
+    return map(named, zip(*columns, strict=True))
