@@ -1,5 +1,6 @@
 """Which vectors each index needs, which of them no pack holds, and their raw inputs."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Self
@@ -8,6 +9,7 @@ import numpy as np
 
 from trustfuse.core.conditions import Condition, Needs
 from trustfuse.core.errors import UserError
+from trustfuse.core.hashing import digest_bytes
 from trustfuse.core.project import TRAINING_INDEX, Project
 from trustfuse.core.rows import ABSENT, CALIBRATION, DIGEST, FITTING_SPLITS, Rows
 from trustfuse.core.samples import Input
@@ -48,14 +50,10 @@ class _IndexPlan:
     @classmethod
     def of(cls, rows: Rows, needs: Needs, cap: int) -> Self:
         rows = rows.take(np.flatnonzero(np.isin(rows.splits, needs.splits)))
-        # Digests are as good as random, and rank a row the same whatever its label or position.
-        rank = np.full(len(rows), ABSENT, dtype=DIGEST)
-        for digests in rows.inputs.values():
-            rank = np.where(rank == ABSENT, digests, rank)
         sampled = np.zeros(len(rows), dtype=bool)
         for split in set(needs.splits) - {CALIBRATION} if needs.conditions else ():
             members = np.flatnonzero(rows.splits == split)
-            sampled[members[np.argsort(rank[members], kind="stable")[:cap]]] = True
+            sampled[members[np.argsort(_random_ranks(rows.take(members)))[:cap]]] = True
         return cls(rows, sampled, tuple(dict.fromkeys(needs.conditions)))
 
     def inputs(self) -> dict[tuple[str, Condition | None], np.ndarray]:
@@ -67,6 +65,24 @@ class _IndexPlan:
             digests = self.rows.inputs[condition.modality]
             found[condition.modality, condition] = np.where(self.sampled, digests, ABSENT)
         return found
+
+
+def _random_ranks(rows: Rows) -> np.ndarray:
+    """A digest for each row, which is as good as random and ignores its label and position.
+
+    It is that of the row's first input. Rows that share that input would tie, and be sampled all
+    together or in the table's order, so they take a digest of all their inputs.
+    """
+    ranks = np.full(len(rows), ABSENT, dtype=DIGEST)
+    for digests in rows.inputs.values():
+        ranks = np.where(ranks == ABSENT, digests, ranks)
+    _, inverse, counts = np.unique(ranks, return_inverse=True, return_counts=True)
+    copies: Counter[bytes] = Counter()
+    for row in np.flatnonzero(counts[inverse] > 1).tolist():
+        content = b" ".join([digests[row] for digests in rows.inputs.values()])
+        copies[content] += 1
+        ranks[row] = digest_bytes(b"%b %d" % (content, copies[content]))
+    return ranks
 
 
 class Plan:
