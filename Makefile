@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV := .venv
 READY := $(VENV)/.ready
+PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 export DVC_NO_ANALYTICS := 1
 
-.PHONY: setup repro test lint bench pins
+.PHONY: setup repro test test-quick test-oldest lint bench pins
 
 repro: setup
 	$(VENV)/bin/trustfuse cache recover
@@ -25,7 +26,16 @@ lint: setup
 	$(VENV)/bin/lint-imports
 
 test: lint
-	$(VENV)/bin/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(VENV)/bin/pytest $(PARALLEL)
+
+test-quick: setup
+	HF_HUB_OFFLINE=1 $(VENV)/bin/pytest $(PARALLEL) -m 'not slow and not downloads'
+
+# The tests again, in a second environment with each dependency at its lower bound.
+test-oldest: setup
+	$(VENV)/bin/uv venv --clear --python $(VENV)/bin/python $(VENV)-oldest
+	$(VENV)/bin/uv pip install --python $(VENV)-oldest --resolution lowest-direct --editable '.[dev]'
+	$(VENV)-oldest/bin/pytest $(PARALLEL)
 
 # DATA holds mvsa/, fsdd/recordings/, grid/ and multiview/handwritten_6views.mat.
 bench: setup
