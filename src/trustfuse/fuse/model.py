@@ -62,9 +62,11 @@ class Model:
         trust.update(zip(self.widths, main["trust"].T, strict=True))
         return Prediction(main["probs"], main["risk"], main["mismatch"], trust, details)
 
-    def decide(self, latents: Latents) -> RowDecisions:
+    def decide(
+        self, latents: Latents, slices: Mapping[str, np.ndarray] | None = None
+    ) -> RowDecisions:
         """The prediction, with label sets, flags and the decision to accept or to review."""
-        return self.decisions.decide(self.predict, latents)
+        return self.decisions.decide(self.predict, latents, slices)
 
     def require_width(self, modality: str, given: int | None) -> None:
         if given != (width := self.widths[modality]):

@@ -1,6 +1,6 @@
 """The decision layer: fitted on held-out rows once a head is trained, and stored with it."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from pydantic import Field
@@ -8,10 +8,12 @@ from pydantic import Field
 from trustfuse.core import predictions
 from trustfuse.core.latents import Examples, Latents, TrainingData
 from trustfuse.core.options import Options
-from trustfuse.core.predictions import Prediction, RowDecisions
+from trustfuse.core.predictions import Breakdown, Prediction, RowDecisions
 from trustfuse.core.sampling import one_per_group
-from trustfuse.fuse.decisions import drift
+from trustfuse.fuse.decisions import drift, label_sets
+from trustfuse.fuse.decisions.acceptance import accept_threshold
 from trustfuse.fuse.decisions.flags import DAMAGE, INPUT_MISMATCH, MISMATCH
+from trustfuse.fuse.decisions.held_out import HeldOutRows, Predict
 from trustfuse.fuse.decisions.ood import OodScorer
 from trustfuse.fuse.decisions.rules import (
     Pattern,
@@ -26,8 +28,6 @@ from trustfuse.fuse.decisions.rules import (
 )
 from trustfuse.fuse.decisions.settings import DecisionSettings
 
-Predict = Callable[[Latents], Prediction]
-
 # More rows would barely tighten a bound. Where patterns are many, the partial ones share a budget.
 _MOST_CALIBRATION_ROWS = 20_000
 _PARTIAL_ROWS_IN_ALL = 120_000
@@ -41,6 +41,8 @@ class Calibration(Options):
     rules: tuple[Rule, ...] = ()
     inputs: dict[str, drift.Moments] = Field(default_factory=dict)
     answers: drift.Moments | None = None
+    held_out: Breakdown = Field(default_factory=Breakdown)
+    """What the rules make of the rows that set them."""
 
 
 class DecisionLayer:
@@ -68,7 +70,49 @@ class DecisionLayer:
         )
         return DecisionLayer(self.ood_scorer, calibration)
 
-    def decide(self, predict: Predict, latents: Latents) -> RowDecisions:
+    def cross_fitted(self, folds: Sequence[HeldOutRows]) -> "DecisionLayer":
+        """Every threshold is set on all the folds' rows, each scored by its own fold's model."""
+        names = self.shape.modalities
+        present = np.concatenate([presence(fold.examples.latents, names) for fold in folds])
+        rules = []
+        for pattern in patterns_to_calibrate(present):
+            parts, masked = [], False
+            for fold in folds:
+                rows, hidden = rows_for(pattern, fold.examples, names, _MOST_VALIDATION_ROWS)
+                layer = DecisionLayer(fold.ood_scorer, self.calibration)
+                parts += [layer._scored(fold.predict, rows, pattern)] if len(rows) else []
+                masked |= hidden
+            if parts:
+                scored = ScoredRows.join(parts)
+                rules.append(Rule.fit(pattern, masked, scored, scored, self.settings))
+        calibration = Calibration(settings=self.settings, rules=tuple(rules))
+        return DecisionLayer(self.ood_scorer, calibration)
+
+    def recalibrated(self, predict: Predict, sample: Examples) -> "DecisionLayer":
+        """Exact thresholds and label sets from a new random sample. The flags stay as they are."""
+        rules = []
+        for old in self.rules.values():
+            rows, masked = rows_for(
+                old.present, sample, self.shape.modalities, _MOST_CALIBRATION_ROWS
+            )
+            scored = self._scored(predict, rows, old.present)
+            gates = old.limits if old.caution is None else old.limits | {MISMATCH: old.caution}
+            testing = scored.passing(gates).confidence_and_errors()
+            expected = np.random.default_rng(0).random(len(testing.wrong)) > testing.confidence
+            planning = testing._replace(wrong=expected)
+            changes = {
+                "masked": masked,
+                "rows": len(testing.wrong),
+                "floors": label_sets.floors(scored.probs, scored.targets, self.settings).tolist(),
+                "threshold": accept_threshold(planning, testing, self.settings),
+            }
+            rules.append(old.model_copy(update=changes))
+        calibration = self.calibration.model_copy(update={"rules": tuple(rules)})
+        return DecisionLayer(self.ood_scorer, calibration)
+
+    def decide(
+        self, predict: Predict, latents: Latents, slices: Mapping[str, np.ndarray] | None = None
+    ) -> RowDecisions:
         names, prediction = self.shape.modalities, predict(latents)
         present, scores = presence(latents, names), self._scores(prediction, latents)
         confidence = predictions.confidence(prediction.probs, self.shape.task.multilabel)
@@ -86,16 +130,16 @@ class DecisionLayer:
         damaged = flagged[:, :-1]
         mismatched_rows = flagged[:, -1] & ~damaged.any(axis=1)
         mismatched_inputs = self._most_mismatched(prediction, present) & mismatched_rows[:, None]
-        label_sets = self._label_sets(prediction.probs, present)
+        sets = self._label_sets(prediction.probs, present)
         # A flagged row is unlike the calibration rows, but without its bad input it is like them.
         for number, is_flagged in enumerate((damaged | mismatched_inputs).T):
             if len(rows := np.flatnonzero(is_flagged)):
                 rest = present[rows] & ~damaged[rows] & (np.arange(len(names)) != number)
                 probs = predict(with_presence(latents.take(rows), names, rest)).probs
-                label_sets[rows] |= self._label_sets(probs, rest)
+                sets[rows] |= self._label_sets(probs, rest)
         accepted &= ~flagged.any(axis=1)
         return RowDecisions(
-            prediction, confidence, accepted, label_sets, present, damaged, mismatched_inputs
+            prediction, confidence, accepted, sets, present, damaged, mismatched_inputs
         )
 
     def rule(self, predict: Predict, data: TrainingData, pattern: Pattern, limit: int) -> Rule:

@@ -91,6 +91,14 @@ class ScoredRows:
     scores: Mapping[str, np.ndarray]
     """The damage and mismatch scores that apply to the pattern."""
 
+    @classmethod
+    def join(cls, parts: Sequence["ScoredRows"]) -> Self:
+        return cls(
+            np.concatenate([part.probs for part in parts]),
+            np.concatenate([part.targets for part in parts]),
+            {name: np.concatenate([p.scores[name] for p in parts]) for name in parts[0].scores},
+        )
+
     def passing(self, limits: Mapping[str, float]) -> "ScoredRows":
         kept = np.ones(len(self.probs), bool)
         for name, score in self.scores.items():

@@ -6,12 +6,20 @@ from itertools import compress
 import numpy as np
 
 from trustfuse.core.latents import Latents
-from trustfuse.core.predictions import RowDecisions
+from trustfuse.core.predictions import Breakdown, RowDecisions
 from trustfuse.fuse.decisions import drift
 from trustfuse.fuse.decisions.acceptance import rows_to_accept
 from trustfuse.fuse.decisions.label_sets import rows_to_cover
 from trustfuse.fuse.decisions.layer import DecisionLayer
 from trustfuse.fuse.decisions.rules import Pattern
+
+_MOST_LINES = 10
+_COLUMNS = {
+    "accepted_share": "accepted",
+    "accepted_error": "error among accepted",
+    "recall": "recall with review",
+    "coverage": "coverage",
+}
 
 
 def missing(modality: str) -> str:
@@ -78,6 +86,26 @@ def promise(layer: DecisionLayer, pattern: Pattern) -> str:
     if settings.false_alarms and not rule.limits:
         text += " There are too few validation rows to flag damage."
     return f"{which}, {text}" + " This assumes that inputs go missing at random." * rule.masked
+
+
+def breakdown_table(found: Breakdown) -> list[str]:
+    """A line for each class and each slice or, of many, for those with the most error."""
+    lines = []
+    for title, counts in (("class", found.by_class), *found.by_slice.items()):
+        rates = {name: each.rates() for name, each in counts.items() if each.rows or each.given}
+        worst = sorted(rates, key=lambda name: -np.nan_to_num(rates[name]["accepted_error"]))
+        shown = worst[:_MOST_LINES] if len(worst) > _MOST_LINES else list(rates)
+        columns = [key for key in _COLUMNS if key != "recall" or counts is found.by_class]
+        cells = [[title, "rows", *(_COLUMNS[key] for key in columns)]] if shown else []
+        for name in shown:
+            shares = (f"{rates[name][key]:.1%}".replace("nan%", "-") for key in columns)
+            cells.append([name or "(blank)", f"{counts[name].rows:,}", *shares])
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        for name, *figures in cells:
+            lines.append("  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]))
+        if len(worst) > len(shown):
+            lines.append(f"and {len(worst) - len(shown):,} more with no higher error")
+    return lines
 
 
 def drift_signs(layer: DecisionLayer, latents: Latents, decisions: RowDecisions) -> Iterator[str]:
