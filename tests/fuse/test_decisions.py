@@ -34,10 +34,6 @@ def reasons(model, decisions, rows):
     return {"; ".join(wording.reasons(model.decisions, decisions, r)) for r in np.flatnonzero(rows)}
 
 
-def drift(model, rows):
-    return list(wording.drift_signs(model.decisions, rows.latents, model.decide(rows.latents)))
-
-
 @pytest.mark.parametrize("absent", [None, "image", "text"])
 def test_each_pattern_keeps_its_promises_on_new_rows(absent):
     test = blobs(3000, **TASK)
@@ -136,15 +132,6 @@ def test_the_decisions_survive_saving(tmp_path):
     assert before.flagged.any() and before.accepted.any()
     for field in ("accepted", "label_sets", "damaged"):
         np.testing.assert_array_equal(getattr(before, field), getattr(after, field))
-
-
-def test_drift_is_noticed_in_inputs_and_in_prevalence_but_not_in_like_batches():
-    assert sum(bool(drift(concat(), blobs(300, draw=n, **TASK))) for n in range(10, 50)) <= 1
-    test = blobs(900, **TASK)
-    moved = with_values(test, "text", test.latents.values["text"] + 0.8)
-    assert "text differs from what training saw" in drift(concat(), moved)
-    skewed = test.take(np.flatnonzero((test.targets == 1) | (np.arange(900) < 450)))
-    assert any("the class class 1" in sign for sign in drift(concat(), skewed))
 
 
 @pytest.mark.parametrize("weights", ["balanced", {"class 2": 12}])

@@ -10,7 +10,7 @@ from trustfuse.core import predictions
 from trustfuse.core.latents import Latents
 from trustfuse.core.predictions import RowDecisions
 from trustfuse.core.wording import counted
-from trustfuse.fuse.decisions import drift, wording
+from trustfuse.fuse.decisions import drift, shift, wording
 from trustfuse.fuse.decisions.rules import Pattern, by_pattern
 from trustfuse.fuse.model import Model
 from trustfuse.inference.output import RowProblems
@@ -76,7 +76,7 @@ class Summary:
             },
             {n: np.concatenate([part.present[n] for part in self.sample]) for n in names},
         )
-        return list(wording.drift_signs(self.model.decisions, latents, self.model.decide(latents)))
+        return list(shift.drift_signs(self.model.decisions, latents, self.model.decide(latents)))
 
     def lines(self, drift_signs: list[str]) -> Iterator[str]:
         counts = self.counts

@@ -1,13 +1,11 @@
-"""Why a row was decided as it was, what is promised, and what has drifted, in a user's words."""
+"""Why a row was decided as it was, and what is promised, in a user's words."""
 
 from collections.abc import Iterable, Iterator
 from itertools import compress
 
 import numpy as np
 
-from trustfuse.core.latents import Latents
 from trustfuse.core.predictions import Breakdown, RowDecisions
-from trustfuse.fuse.decisions import drift
 from trustfuse.fuse.decisions.acceptance import rows_to_accept
 from trustfuse.fuse.decisions.label_sets import rows_to_cover
 from trustfuse.fuse.decisions.layer import DecisionLayer
@@ -106,22 +104,6 @@ def breakdown_table(found: Breakdown) -> list[str]:
         if len(worst) > len(shown):
             lines.append(f"and {len(worst) - len(shown):,} more with no higher error")
     return lines
-
-
-def drift_signs(layer: DecisionLayer, latents: Latents, decisions: RowDecisions) -> Iterator[str]:
-    """How independent rows, as a whole, differ from the validation rows."""
-    reference = layer.calibration
-    if drift.too_many(decisions.flagged, layer.settings.false_alarms):
-        yield f"{decisions.flagged.mean():.0%} of the rows look damaged or mismatched"
-    for name, moments in drift.input_moments(layer.ood_scorer, latents).items():
-        if name in reference.inputs and reference.inputs[name].shifted_column(moments) is not None:
-            yield f"{name} differs from what training saw"
-    answers = drift.Moments.of(decisions.prediction.probs)
-    if reference.answers and (k := reference.answers.shifted_column(answers)) is not None:
-        yield (
-            f"the class {layer.shape.task.classes[k]} seems to make up {answers.mean[k]:.0%} of "
-            f"the rows, against {reference.answers.mean[k]:.0%} in training"
-        )
 
 
 def percent(rate: float) -> str:
