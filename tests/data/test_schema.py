@@ -7,8 +7,9 @@ import pytest
 
 from support.tables import contents, loaded, reviews, write_rows
 from trustfuse.core.errors import UserError
-from trustfuse.data.schema import ColumnType
-from trustfuse.data.tables.columns import read_column
+from trustfuse.data.schema import ColumnType, SeenValues
+from trustfuse.data.tables.columns import read_column, read_feature
+from trustfuse.data.tables.table import Table
 from trustfuse.pipeline.data_section import table_section
 
 NUMBER = {"type": "number", "decimal": "."}
@@ -137,3 +138,20 @@ def test_another_spelling_is_the_same_value(column, spellings, value):
 def test_a_cell_that_does_not_fit_is_blank_and_named(column, cell, problem):
     values, problems = read_column([cell], ColumnType.model_validate(column))
     assert values == [None] and problem in problems[0]
+
+
+@pytest.mark.parametrize(
+    ("seen", "cell", "expected"),
+    [
+        ({"lowest": 0, "highest": 3000, "whole": True}, "1,846", 1846),
+        ({"lowest": 0, "highest": 3000, "whole": True}, "1.846", 1846),
+        ({"lowest": 0, "highest": 9, "whole": True}, "1.846", 1.846),
+        ({"lowest": -3, "highest": 3}, "1,846", 1.846),
+        ({"lowest": 0, "highest": 3000}, "1,846", None),
+        ({"lowest": 0, "highest": 3000}, "$1.846", 1.846),
+    ],
+)
+def test_what_training_saw_settles_a_mark_where_it_can(seen, cell, expected):
+    table = Table("t.csv", ["x"], {0: [cell]}, [2])
+    values, problems = read_feature(table, "x", ColumnType(type="number"), SeenValues(**seen))
+    assert values == [expected] and bool(problems) == (expected is None)

@@ -67,6 +67,8 @@ class SeenValues(Options):
 
     lowest: float | None = None
     highest: float | None = None
+    whole: bool = False
+    """Whether every number was a whole one."""
     categories: tuple[str, ...] | None = None
     """As digests, since a model is shared and a category may be somebody's name."""
 

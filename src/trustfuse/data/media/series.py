@@ -26,7 +26,7 @@ _CLOCK = re.compile(
     r"([ _]?[(\[].*|[ _]?(s|ms|us|ns|sec|stamp|elapsed))?",
     re.IGNORECASE,
 )
-_FOOTER = re.compile(r'"?(total|sum|average|mean)\b', re.IGNORECASE)
+_FOOTER = re.compile(r'"?(total|sum|average|mean)\b|\D*$', re.IGNORECASE)
 _LINES_LOOKED_AT = 100
 
 

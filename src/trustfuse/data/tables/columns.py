@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from trustfuse.core.hashing import digest_json
 from trustfuse.core.samples import Input, Source
-from trustfuse.data.schema import ColumnType, SeenValues
+from trustfuse.data.schema import OTHER_MARK, ColumnType, SeenValues
 from trustfuse.data.tables.cells import PLACEHOLDERS, each, key_of, text_of
 from trustfuse.data.tables.dates import day_first_in, read_date, read_formatted
 from trustfuse.data.tables.numbers import read_number, read_plain_numbers
@@ -92,6 +93,14 @@ def read_feature(
         problems |= {n: _about(cells[n], why) for n, v in enumerate(values) if v in new}
     elif seen and seen.lowest is not None and seen.highest is not None:
         low, high = _possible_range(seen.lowest, seen.highest, column)
+        if column.type == "number" and column.thousands is None:
+            fractions = (n for n, v in enumerate(values) if seen.whole and v and float(v) % 1)
+            for n in [*problems, *fractions]:
+                readings = _readings(cells[n], column)
+                possible = [v for v in readings if low <= v <= high and not (seen.whole and v % 1)]
+                if len(possible) == 1:
+                    values[n] = possible[0]
+                    problems.pop(n, None)
         why = "is far outside the range that training saw"
         why += f" ({seen.lowest:g} to {seen.highest:g})" * (column.type == "number")
         outside = (n for n, v in enumerate(values) if v is not None and not low <= float(v) <= high)
@@ -118,7 +127,17 @@ def seen_values(
             if sum(count == 1 for count in counts.values()) <= _MOSTLY_SINGLE * len(values):
                 found[name] = SeenValues(categories=tuple(sorted(map(_digest, counts))))
         elif values:
-            found[name] = SeenValues(lowest=min(values), highest=max(values))
+            whole = not any(value % 1 for value in values)
+            found[name] = SeenValues(lowest=min(values), highest=max(values), whole=whole)
+    return found
+
+
+def _readings(cell: Any, column: ColumnType) -> set[float]:
+    """Under each decimal mark. Of the two that `1,234` has, training often rules one out."""
+    found = set()
+    for mark in OTHER_MARK.values():
+        with suppress(ValueError):
+            found.add(read_number(cell, column.with_decimal(mark)))
     return found
 
 

@@ -26,6 +26,7 @@ _NOTATIONS = {
     )
     for mark, other in OTHER_MARK.items()
 }
+_CURRENCIES = tuple("$€£¥₹")
 _SCALING_UNITS = ("%", "k", "K", "M", "bn")
 """A bare number is in its column's unit, but for these: 0.5 may or may not mean 50%."""
 
@@ -109,7 +110,8 @@ def same_unit(first: str, second: str) -> bool:
 
 
 def _check_unit(unit: str, expected: str | None) -> None:
-    if expected is None or same_unit(unit, expected):
+    # A spreadsheet may show a column of plain numbers as money.
+    if expected is None or same_unit(unit, expected) or (not expected and unit in _CURRENCIES):
         return
     if unit:
         theirs = f"the column is in {expected}" if expected else "the column has none"
