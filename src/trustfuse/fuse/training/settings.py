@@ -14,6 +14,14 @@ class TrainSettings(DecisionSettings):
     seeds: tuple[Annotated[int, Field(ge=0, lt=2**32)], ...] = Field((0, 1, 2), min_length=1)
     metric: Metric = "accuracy"
     """Chooses epochs and options, on validation rows."""
+    validation: Literal["auto", "cross-validation", "held-out"] = "auto"
+    """What sets the thresholds and scores a head.
+
+    With `cross-validation`, out-of-fold predictions of all rows outside the test split do, and the
+    saved model learns from all those rows. With `held-out`, the validation and calibration rows
+    do, and it learns from the train split alone. `auto` holds out if calibration groups are
+    plentiful or the splits follow time.
+    """
     trials: PositiveInt = 4
     """The most sets of options that a head may try."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
