@@ -96,7 +96,7 @@ def test_predictions_are_the_heads_own_on_the_cached_features(trained):
 
 def test_many_blocks_give_what_one_does(trained, monkeypatch):
     whole = load(trained).predict(trained.root / "table.csv")
-    monkeypatch.setattr("trustfuse.inference.predictor._BLOCK_ROWS", 100)
+    monkeypatch.setattr("trustfuse.inference.encoding._BLOCK_ROWS", 100)
     in_blocks = load(trained).predict(trained.root / "table.csv")
     pd.testing.assert_frame_equal(whole, in_blocks, atol=1e-6)
     assert whole.attrs == in_blocks.attrs and not whole.attrs["drift"]
@@ -106,7 +106,7 @@ def test_a_drifted_batch_is_said_to_be(trained):
     dark = np.zeros((8, 8, 3), np.uint8)
     table = load(trained).predict([row | {"photo": dark} for row in trained.read_table()[:60]])
     assert set(table["decision"]) == {"review"} and "photo looks damaged" in table["reason"][0]
-    assert "photo differs from what training saw" in table.attrs["drift"]
+    assert "100% of the rows look damaged or mismatched" in table.attrs["drift"]
     assert "Drift:" in table.attrs["summary"]
 
 

@@ -51,7 +51,9 @@ def predict(
 
     table = _load(model, method, trust_code).predict(file, media_roots=roots, progress=True)
     write_predictions(out, table)
-    say(f"Wrote {out}\n{table.attrs['summary']}")
+    lines = table.attrs["summary"].split("\n")
+    lines.insert(1 if table.attrs["promise_broken"] else 0, f"Wrote {out}")
+    say("\n".join(lines))
 
 
 @app.command()

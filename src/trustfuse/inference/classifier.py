@@ -22,10 +22,13 @@ from trustfuse.core.predictions import labelled, predicted
 from trustfuse.core.rows import UNKNOWN, Task
 from trustfuse.data.labels import members
 from trustfuse.data.splits.drawing import in_proportion, units_for_train
+from trustfuse.fuse.decisions.drift import sample_rows
+from trustfuse.fuse.decisions.shift import check_batch
 from trustfuse.fuse.heads.registry import HEAD_KEY
 from trustfuse.fuse.saved import load_models, read_manifest, save_models
 from trustfuse.fuse.training.settings import TrainSettings
 from trustfuse.fuse.training.train import train_method
+from trustfuse.inference.batch import group_numbers
 from trustfuse.inference.features import (
     ColumnLayout,
     Columns,
@@ -113,10 +116,18 @@ class Classifier(ClassifierMixin, BaseEstimator):
         found = predicted(self.predict_proba(X), self.model_.task.multilabel)
         return found.astype(np.int8) if found.ndim == 2 else self.classes_[found]
 
-    def decide(self, X: Features) -> pd.DataFrame:
-        """The columns that `trustfuse predict` writes. `id` is the row's position."""
+    def decide(self, X: Features, groups: ArrayLike | None = None) -> pd.DataFrame:
+        """The columns that `trustfuse predict` writes. `id` is the row's position.
+
+        If the rows as a whole have shifted, fewer are accepted. `groups` makes that test sharper.
+        """
         latents = self._latents(X)
-        return prediction_table(self.model_, self.model_.decide(latents), range(len(latents)))
+        numbers = None if groups is None else group_numbers(_as_array(groups).ravel())
+        if numbers is not None and len(numbers) != len(latents):
+            raise EstimatorInputError(f"X has {len(latents):,} rows, and so must groups.")
+        decisions, sample = self.model_.decide(latents), latents.take(sample_rows(len(latents)))
+        check = check_batch(self.model_.decisions, decisions, sample, numbers)
+        return prediction_table(self.model_, decisions, range(len(latents)), check)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """As safetensors and JSON. Nothing is pickled."""

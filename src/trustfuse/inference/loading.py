@@ -36,6 +36,8 @@ class LoadedModel:
     """The folder of the user's modules, if the model names any."""
     project: Project | None
     """None for an export."""
+    notes: tuple[str, ...] = ()
+    """What the user should know of the thresholds that it uses."""
 
     @classmethod
     def find(cls, start: Path, method: str | None, trust_code: bool | Collection[str]) -> Self:

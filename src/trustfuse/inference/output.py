@@ -13,9 +13,11 @@ from trustfuse.core import predictions
 from trustfuse.core.files import write_csv
 from trustfuse.core.predictions import RowDecisions
 from trustfuse.fuse.decisions import wording
+from trustfuse.fuse.decisions.shift import BatchCheck
 from trustfuse.fuse.model import Model
 
 ACCEPT, REVIEW = "accept", "review"
+WITHHELD = "the batch has shifted, so the promise may not hold for this row"
 _DECIMALS = 6
 _BLOCK_ROWS = 4096
 
@@ -29,19 +31,28 @@ class RowProblems:
     unreadable: dict[int, dict[str, str]] = field(default_factory=dict)
     """Why an input cannot be read, by row and modality."""
 
+    @property
+    def rows(self) -> list[int]:
+        return [*self.cells, *self.unreadable]
+
 
 def prediction_table(
-    model: Model, decisions: RowDecisions, ids: Sequence[Any], problems: RowProblems | None = None
+    model: Model,
+    decisions: RowDecisions,
+    ids: Sequence[Any],
+    check: BatchCheck,
+    problems: RowProblems | None = None,
 ) -> pd.DataFrame:
     """A row with a problem goes to review; one with no input has no prediction."""
     problems = problems or RowProblems()
     classes, prediction = model.task.classes, decisions.prediction
-    accepted, reasons = decisions.accepted.copy(), [""] * len(ids)
-    accepted[[*problems.cells, *problems.unreadable]] = False
+    accepted, reasons = decisions.accepted & ~check.withheld, [""] * len(ids)
+    accepted[problems.rows] = False
     for row in np.flatnonzero(~accepted | ~decisions.present.all(axis=1)).tolist():
         failures = problems.unreadable.get(row, {})
         said = list(problems.cells.get(row, ()))
         said += [f"{name} cannot be read ({why})" for name, why in failures.items()]
+        said += [WITHHELD] if check.withheld[row] else []
         others = wording.reasons(model.decisions, decisions, row)
         said += [reason for reason in others if reason not in map(wording.missing, failures)]
         reasons[row] = "; ".join(said)
@@ -66,7 +77,13 @@ def prediction_table(
         **{f"trust_{name}": prediction.trust[name] for name in model.widths},
         **{f"p_{name}": p for name, p in zip(classes, shown(prediction.probs), strict=True)},
     }
-    return pd.DataFrame(columns)
+    table = pd.DataFrame(columns)
+    table.attrs = {
+        "drift": check.signs,
+        "withheld": int(check.withheld.sum()),
+        "estimated_error": check.error_after,
+    }
+    return table
 
 
 def write_predictions(path: Path, table: pd.DataFrame) -> None:

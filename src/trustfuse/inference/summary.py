@@ -1,102 +1,117 @@
-"""What `predict` says of a batch as a whole, gathered block by block."""
+"""What `predict` says of a batch as a whole."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from trustfuse.core import predictions
-from trustfuse.core.latents import Latents
 from trustfuse.core.predictions import RowDecisions
+from trustfuse.core.samples import Sample
 from trustfuse.core.wording import counted
-from trustfuse.fuse.decisions import drift, shift, wording
-from trustfuse.fuse.decisions.rules import Pattern, by_pattern
+from trustfuse.data.labels import slices_of, targets_of
+from trustfuse.fuse.decisions import wording
+from trustfuse.fuse.decisions.rules import by_pattern
+from trustfuse.fuse.decisions.shift import BatchCheck, clearly_above
 from trustfuse.fuse.model import Model
+from trustfuse.inference.batch import groups_of
 from trustfuse.inference.output import RowProblems
 
 _PATTERNS_SHOWN = 4
+_REMEDY = "Label a random sample of such rows, and give it to `trustfuse recalibrate`."
 
 
-@dataclass
 class Summary:
-    model: Model
-    counts: Counter[str] = field(default_factory=Counter)
-    causes: Counter[str] = field(default_factory=Counter)
-    patterns: Counter[Pattern] = field(default_factory=Counter)
-    sample: list[Latents] = field(default_factory=list)
-    """Independent rows, to be tested for drift."""
-
-    def add(
+    def __init__(
         self,
+        model: Model,
+        rows: Sequence[Sample],
         decisions: RowDecisions,
+        check: BatchCheck,
         problems: RowProblems,
-        targets: np.ndarray,
-        labelled: np.ndarray,
     ) -> None:
-        """A label that the head does not know is `labelled` with an unknown target, and missed."""
-        usable = np.any(decisions.present, axis=1)
-        unreadable, unfit = (
-            np.isin(np.arange(len(usable)), list(rows))
-            for rows in (problems.unreadable, problems.cells)
+        accepted = decisions.accepted & ~check.withheld
+        accepted[problems.rows] = False
+        self._model, self._rows, self._check, self._problems = model, rows, check, problems
+        self._decisions = replace(decisions, accepted=accepted)
+        self._targets, self._usable = targets_of(rows, model.task), decisions.present.any(axis=1)
+        # A label that the head does not know has an unknown target, and counts as missed.
+        named = np.array([bool(row.labels) for row in rows])
+        self._labelled = named | predictions.labelled(self._targets)
+        wrong = predictions.wrong(decisions.prediction.probs, self._targets)
+        self._wrong = self._labelled & (wrong | ~self._usable)
+
+    def broken_promise(self) -> str | None:
+        """A sentence, if the labels show beyond chance that a promise has not been kept."""
+        limit = self._model.decisions.settings.max_error
+        judged, groups = self._labelled & self._decisions.accepted, groups_of(self._rows)
+        wrong, reference = self._wrong[judged], self._model.decisions.calibration.reference
+        if not clearly_above(wrong, limit, None if groups is None else groups[judged], reference):
+            return None
+        return (
+            f"The promise is broken: {wrong.sum():,} of the {len(wrong):,} accepted rows with a "
+            f"label are wrong ({wrong.mean():.1%}), against a limit of {wording.percent(limit)}. "
+            f"{_REMEDY}"
         )
-        accepted = decisions.accepted & ~unreadable & ~unfit
+
+    def lines(self) -> Iterator[str]:
+        accepted, causes = self._decisions.accepted, self._causes()
+        listed = ", ".join(f"{count:,} {cause}" for cause, count in causes.most_common())
+        yield (
+            f"{self._model.name} predicted {counted(len(accepted), 'row')}: "
+            f"{accepted.sum():,} accepted ({accepted.mean():.0%}), "
+            f"{causes.total():,} to review{f' ({listed})' if listed else ''}."
+        )
+        if self._check.signs:
+            yield self._drift()
+        patterns = Counter({p: len(r) for p, r in by_pattern(self._decisions.present) if any(p)})
+        for pattern, _ in patterns.most_common(_PATTERNS_SHOWN):
+            promise = wording.promise(self._model.decisions, pattern)
+            yield f"For a batch without drift: {promise}" if self._check.signs else promise
+        if self._labelled.any():
+            yield from self._scores()
+
+    def _causes(self) -> Counter[str]:
+        decisions, numbers = self._decisions, np.arange(len(self._rows))
         causes = {
-            "unreadable": unreadable,
-            "with a cell that does not fit": unfit,
-            "empty": ~usable,
+            "unreadable": np.isin(numbers, list(self._problems.unreadable)),
+            "with a cell that does not fit": np.isin(numbers, list(self._problems.cells)),
+            "empty": ~self._usable,
             "damaged": decisions.damaged.any(axis=1),
             "mismatched": decisions.mismatched,
-            "not sure enough to keep the promise": ~accepted,
+            "withheld because the batch has shifted": self._check.withheld,
+            "not sure enough to keep the promise": ~decisions.accepted,
         }
-        self.causes.update(np.select(list(causes.values()), list(causes), "")[~accepted].tolist())
-        wrong = labelled & (predictions.wrong(decisions.prediction.probs, targets) | ~usable)
+        first = np.argmax(list(causes.values()), axis=0)[~decisions.accepted]
+        return Counter(np.array(list(causes), object)[first].tolist())
+
+    def _drift(self) -> str:
+        check, withheld = self._check, int(self._check.withheld.sum())
+        text = f"Drift: this batch is unlike the calibration rows ({'; '.join(check.signs)})."
+        if check.error_before is not None:
+            text += f" Its error among accepted rows could be {check.error_before:.0%}, so "
+            if check.error_after is None:
+                text += "no row is accepted."
+            elif withheld:
+                text += (
+                    f"{counted(withheld, 'more row')} went to review, which leaves "
+                    f"{check.error_after:.0%}."
+                )
+            else:
+                text += "none is withheld."
+            text += " This is an estimate without labels, and no promise."
+        return f"{text} {_REMEDY}"
+
+    def _scores(self) -> Iterator[str]:
+        decisions, targets, labelled = self._decisions, self._targets, self._labelled
+        judged = self._wrong[labelled & decisions.accepted]
         covered = predictions.covered(decisions.label_sets, targets) & predictions.labelled(targets)
-        masks = {
-            "accepted": accepted,
-            "labelled": labelled,
-            "wrong": wrong,
-            "judged": labelled & accepted,
-            "misjudged": wrong & accepted,
-            "covered": covered,
-        }
-        self.counts.update(
-            {name: int(mask.sum()) for name, mask in masks.items()}, rows=len(usable)
-        )
-        self.patterns.update({p: len(rows) for p, rows in by_pattern(decisions.present) if any(p)})
-
-    def drift(self) -> list[str]:
-        if sum(map(len, self.sample)) < drift.FEWEST_ROWS:
-            return []
-        names = self.model.widths
-        latents = Latents(
-            {
-                n: np.concatenate([np.asarray(part.values[n]) for part in self.sample])
-                for n in names
-            },
-            {n: np.concatenate([part.present[n] for part in self.sample]) for n in names},
-        )
-        return list(shift.drift_signs(self.model.decisions, latents, self.model.decide(latents)))
-
-    def lines(self, drift_signs: list[str]) -> Iterator[str]:
-        counts = self.counts
-        causes = ", ".join(f"{count:,} {cause}" for cause, count in self.causes.most_common())
         yield (
-            f"{self.model.name} predicted {counted(counts['rows'], 'row')}: "
-            f"{counts['accepted']:,} accepted ({counts['accepted'] / counts['rows']:.0%}), "
-            f"{self.causes.total():,} to review{f' ({causes})' if causes else ''}."
+            f"On the {counted(int(labelled.sum()), 'labelled row')}: "
+            f"error {self._wrong[labelled].mean():.1%}, "
+            f"error among accepted {f'{judged.mean():.1%}' if len(judged) else 'none'}, "
+            f"coverage {covered[labelled].mean():.1%}."
         )
-        for pattern, _ in self.patterns.most_common(_PATTERNS_SHOWN):
-            yield wording.promise(self.model.decisions, pattern)
-        if labelled := counts["labelled"]:
-            among = f"{counts['misjudged'] / counts['judged']:.1%}" if counts["judged"] else "none"
-            yield (
-                f"On the {counted(labelled, 'labelled row')}: "
-                f"error {counts['wrong'] / labelled:.1%}, "
-                f"error among accepted {among}, coverage {counts['covered'] / labelled:.1%}."
-            )
-        if drift_signs:
-            yield (
-                f"Drift: this batch is unlike the training data ({'; '.join(drift_signs)}). The "
-                "promises may not hold for it: label a sample and check, or train on such rows."
-            )
+        found = predictions.breakdown(self._model.task, decisions, targets, slices_of(self._rows))
+        yield from wording.breakdown_table(found)

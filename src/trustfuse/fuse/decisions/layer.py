@@ -1,15 +1,15 @@
 """The decision layer: fitted on held-out rows once a head is trained, and stored with it."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from trustfuse.core import predictions
 from trustfuse.core.latents import Examples, Latents, TrainingData
 from trustfuse.core.options import Options
 from trustfuse.core.predictions import Breakdown, Prediction, RowDecisions
-from trustfuse.core.sampling import one_per_group
 from trustfuse.fuse.decisions import drift, label_sets
 from trustfuse.fuse.decisions.acceptance import accept_threshold
 from trustfuse.fuse.decisions.flags import DAMAGE, INPUT_MISMATCH, MISMATCH
@@ -39,10 +39,18 @@ class Calibration(Options):
 
     settings: DecisionSettings
     rules: tuple[Rule, ...] = ()
-    inputs: dict[str, drift.Moments] = Field(default_factory=dict)
-    answers: drift.Moments | None = None
+    reference: drift.Reference = Field(default_factory=drift.Reference)
+    """What a batch is compared with."""
     held_out: Breakdown = Field(default_factory=Breakdown)
     """What the rules make of the rows that set them."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "answers" in given:
+            given = dict(given)
+            given["reference"] = {key: given.pop(key) for key in ("inputs", "answers")}
+        return given
 
 
 class DecisionLayer:
@@ -59,16 +67,11 @@ class DecisionLayer:
             self.rule(predict, data, p, _MOST_CALIBRATION_ROWS if all(p) else partial_rows)
             for p in patterns
         ]
-        reference = data.validation.latents.take(
-            one_per_group(data.validation.groups, drift.MOST_ROWS)
+        layer = DecisionLayer(
+            self.ood_scorer, Calibration(settings=self.settings, rules=tuple(rules))
         )
-        calibration = Calibration(
-            settings=self.settings,
-            rules=tuple(rules),
-            inputs=drift.input_moments(self.ood_scorer, reference),
-            answers=drift.Moments.of(predict(reference).probs),
-        )
-        return DecisionLayer(self.ood_scorer, calibration)
+        held_out = (data.validation, data.calibration)
+        return layer.with_reference([HeldOutRows(r, predict, self.ood_scorer) for r in held_out])
 
     def cross_fitted(self, folds: Sequence[HeldOutRows]) -> "DecisionLayer":
         """Every threshold is set on all the folds' rows, each scored by its own fold's model."""
@@ -86,7 +89,19 @@ class DecisionLayer:
                 scored = ScoredRows.join(parts)
                 rules.append(Rule.fit(pattern, masked, scored, scored, self.settings))
         calibration = Calibration(settings=self.settings, rules=tuple(rules))
-        return DecisionLayer(self.ood_scorer, calibration)
+        return DecisionLayer(self.ood_scorer, calibration).with_reference(folds)
+
+    def with_reference(self, folds: Sequence[HeldOutRows]) -> "DecisionLayer":
+        """The same rules, with these rows as what a batch is compared with."""
+        parts, total = [], sum(len(fold.examples) for fold in folds)
+        for fold in (fold for fold in folds if len(fold.examples)):
+            limit = 1 + 2 * drift.MOST_ROWS * len(fold.examples) // total
+            rows = fold.examples.take(drift.sample_rows(len(fold.examples), limit))
+            layer = DecisionLayer(fold.ood_scorer, self.calibration)
+            decided = layer.decide(fold.predict, rows.latents, rows.slices)
+            parts.append(drift.DecidedRows(rows, decided, fold.ood_scorer))
+        changes = {"reference": drift.Reference.of(self.ood_scorer, parts)}
+        return DecisionLayer(self.ood_scorer, self.calibration.model_copy(update=changes))
 
     def recalibrated(self, predict: Predict, sample: Examples) -> "DecisionLayer":
         """Exact thresholds and label sets from a new random sample. The flags stay as they are."""

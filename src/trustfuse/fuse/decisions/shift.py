@@ -1,24 +1,225 @@
-"""The check of a whole batch against the rows that the promise was made on."""
+"""The check of a whole batch against the rows that the promise was made on.
 
-from collections.abc import Iterator
+If the batch differs by more than chance, each row's chance of being wrong is estimated afresh:
 
+    doubt = sigmoid(logit(1 - q) + distance * spread)
+
+q is the calibrated probability of the prediction under the batch's own mix of classes. `distance`
+is how far the inputs have moved beyond what that mix explains, in standard deviations, and
+`spread` is the standard deviation of the log odds. No unlabelled test can tell which way such a
+move has pushed the scores, so it is taken to have pushed them all the wrong way. The most doubtful
+accepted rows are then withheld until the rest keep to the limit.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import betainc, expit, ndtri
+
+from trustfuse.core import predictions
 from trustfuse.core.latents import Latents
 from trustfuse.core.predictions import RowDecisions
 from trustfuse.fuse.decisions import drift
 from trustfuse.fuse.decisions.layer import DecisionLayer
+from trustfuse.fuse.decisions.temperature import class_shares, log_odds, reweighted
+from trustfuse.fuse.scaling import blocks
+
+# The chance of a false alarm in each of the four tests: flags, classes, inputs and confidence.
+_LEVEL = 0.002
+# A batch with too many flags is known not to be clean, so less evidence will do for the rest.
+_LEVEL_AFTER_FLAGS = 0.02
+_FEWEST_COMPARED = drift.FEWEST_ROWS // 2
+_FEWEST_TO_SHOW_CLEAN = 2 * drift.FEWEST_ROWS
 
 
-def drift_signs(layer: DecisionLayer, latents: Latents, decisions: RowDecisions) -> Iterator[str]:
-    """How independent rows, as a whole, differ from the validation rows."""
-    reference = layer.calibration
-    if drift.too_many(decisions.flagged, layer.settings.false_alarms):
-        yield f"{decisions.flagged.mean():.0%} of the rows look damaged or mismatched"
-    for name, moments in drift.input_moments(layer.ood_scorer, latents).items():
-        if name in reference.inputs and reference.inputs[name].shifted_column(moments) is not None:
-            yield f"{name} differs from what training saw"
-    answers = drift.Moments.of(decisions.prediction.probs)
-    if reference.answers and (k := reference.answers.shifted_column(answers)) is not None:
-        yield (
-            f"the class {layer.shape.task.classes[k]} seems to make up {answers.mean[k]:.0%} of "
-            f"the rows, against {reference.answers.mean[k]:.0%} in training"
+@dataclass(frozen=True, eq=False)
+class BatchCheck:
+    withheld: np.ndarray
+    """(rows,) booleans: rows that would be accepted alone, and are not in this batch."""
+    signs: list[str] = field(default_factory=list)
+    """How the batch has shifted. With none, nothing is withheld or estimated."""
+    error_before: float | None = None
+    """The estimated error among the rows that would be accepted alone, if there are any."""
+    error_after: float | None = None
+    """Likewise, among those that are still accepted."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Shift:
+    signs: list[str]
+    shares: np.ndarray | None = None
+    """Of the classes, if they have changed."""
+    distance: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    probs: np.ndarray
+    present: np.ndarray
+    trust: Mapping[str, np.ndarray]
+    coordinates: Mapping[str, np.ndarray]
+    groups: np.ndarray | None
+
+    def groups_of(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.groups is None else self.groups[rows]
+
+
+def check_batch(
+    layer: DecisionLayer,
+    decisions: RowDecisions,
+    sample: Latents,
+    groups: np.ndarray | None = None,
+    slices: Mapping[str, np.ndarray] | None = None,
+) -> BatchCheck:
+    """`sample` holds the rows at `drift.sample_rows`; the other arguments cover every row."""
+    shift, accepted = _find_shift(layer, decisions, sample, groups), decisions.accepted
+    if not shift.signs or not accepted.any():
+        return BatchCheck(np.zeros_like(accepted), shift.signs)
+    probs = decisions.prediction.probs
+    doubt = np.concatenate([_doubt(layer, shift, probs[r]) for r in blocks(np.arange(len(probs)))])
+    kept = accepted & ((doubt < 0.5) | (doubt <= 1 - decisions.confidence))
+    kept &= _within_limit(doubt, kept, _with_margin(layer, layer.settings.max_error))
+    after = float(doubt[kept].mean()) if kept.any() else None
+    return BatchCheck(accepted & ~kept, shift.signs, float(doubt[accepted].mean()), after)
+
+
+def clearly_above(
+    events: np.ndarray,
+    rate: float,
+    groups: np.ndarray | None,
+    reference: drift.Reference,
+    level: float = 0.01,
+) -> bool:
+    """Whether so many events would have a chance under `level`, if they happened at `rate`.
+
+    Rows of one group are not independent, so the binomial test is of what they are worth.
+    """
+    if not events.any():
+        return False
+    if groups is not None:
+        worth = drift.effective_rows(events, groups)
+    else:
+        worth = len(events) / (
+            reference.answers.design_effect(len(events)) if reference.answers else 1
         )
+    count = events.mean() * worth
+    return bool(betainc(count, worth - count + 1, rate) < level)
+
+
+def _find_shift(
+    layer: DecisionLayer, decisions: RowDecisions, sample: Latents, groups: np.ndarray | None
+) -> _Shift:
+    reference = layer.calibration.reference
+    if len(sample) < drift.FEWEST_ROWS or reference.answers is None:
+        return _Shift([])
+    rows = drift.sample_rows(len(decisions.accepted))
+    batch = _Rows(
+        decisions.prediction.probs[rows],
+        decisions.present[rows],
+        {name: trust[rows] for name, trust in decisions.prediction.trust.items()},
+        layer.ood_scorer.coordinates(sample),
+        None if groups is None else groups[rows],
+    )
+    used = _first_of_equal_rows(batch) & batch.present.any(axis=1)
+    if used.sum() < drift.FEWEST_ROWS:
+        return _Shift([])
+    # Flagged rows go to review anyway, so what matters is whether the others are as they were.
+    flagged = decisions.flagged[rows]
+    usual, unflagged = 1.5 * layer.settings.false_alarms, used & ~flagged
+    if not clearly_above(flagged[used], usual, batch.groups_of(used), reference, _LEVEL):
+        return _compare(layer, batch, unflagged, _LEVEL)
+    share = flagged[used].mean()
+    shift = _compare(layer, batch, unflagged, _LEVEL_AFTER_FLAGS)
+    # Where most rows are flagged, the others are those that the flags missed, unless shown clean.
+    missed = share > 0.5 and (shift.distance or unflagged.sum() < _FEWEST_TO_SHOW_CLEAN)
+    signs = [f"{share:.0%} of the rows look damaged or mismatched", *shift.signs]
+    return _Shift(signs, shift.shares, np.inf if missed else shift.distance)
+
+
+def _compare(layer: DecisionLayer, batch: _Rows, used: np.ndarray, level: float) -> _Shift:
+    """Inputs and confidence are compared with what the batch's own mix of classes would give."""
+    reference, task = layer.calibration.reference, layer.shape.task
+    if reference.answers is None or used.sum() < _FEWEST_COMPARED:
+        return _Shift([])
+    scaled, old = _calibrated(reference, batch.probs), np.array(reference.answers.mean)
+    shares = class_shares(scaled[used], old, task.multilabel)
+
+    def moved(
+        moments: drift.Moments | None, values: np.ndarray, rows: np.ndarray, level: float
+    ) -> drift.Difference | None:
+        if moments is None or moments.count < drift.FEWEST_ROWS or rows.sum() < _FEWEST_COMPARED:
+            return None
+        found = moments.difference(values[rows], batch.groups_of(rows), shares)
+        return found if found.is_shift(level) else None
+
+    signs, squared, names = [], 0.0, layer.shape.modalities
+    for name, present in zip(names, batch.present.T, strict=True):
+        moments, values = reference.inputs.get(name), batch.coordinates[name]
+        if found := moved(moments, values, used & present, level / len(names)):
+            signs.append(f"{name} differs from what training saw")
+            squared += batch.trust[name][used].mean() * found.squared_distance
+    confidence = drift.confidence_column(batch.probs, task.multilabel)
+    found = moved(reference.confidence, confidence, used & batch.present.all(axis=1), 2 * level)
+    # A model that has learnt from every fold is surer than those that scored the folds.
+    if found and found.shifts[0] < 0:
+        signs.append("the model is less confident than it was in training")
+        squared = max(squared, found.squared_distance)
+    if not moved(reference.answers, scaled, used, level):
+        return _Shift(signs, None, np.sqrt(squared))
+    k = np.abs(shares - old).argmax() if task.multilabel else (shares - old).argmax()
+    signs.append(
+        f"the class {task.classes[k]} seems to make up {shares[k]:.0%} of the rows, against "
+        f"{old[k]:.0%} in training"
+    )
+    return _Shift(signs, shares, np.sqrt(squared))
+
+
+def _first_of_equal_rows(batch: _Rows) -> np.ndarray:
+    """A repeated row is no further evidence."""
+    columns = zip(batch.coordinates.values(), batch.present.T, strict=True)
+    values = np.hstack([np.where(there[:, None], each[:, :3], 0) for each, there in columns])
+    first = np.zeros(len(values), bool)
+    first[np.unique(values.round(4), axis=0, return_index=True)[1]] = True
+    return first
+
+
+def _calibrated(reference: drift.Reference, probs: np.ndarray) -> np.ndarray:
+    return reference.scaling(probs) if reference.scaling else probs.astype(float)
+
+
+def _doubt(layer: DecisionLayer, shift: _Shift, probs: np.ndarray) -> np.ndarray:
+    """The estimated chance that each row's prediction is wrong."""
+    reference, multilabel = layer.calibration.reference, layer.shape.task.multilabel
+    said = predictions.predicted_mask(probs, multilabel)
+
+    def odds_against(q: np.ndarray) -> np.ndarray:
+        return -log_odds(np.where(said, q, 1 - q).prod(axis=1) if multilabel else q[said])
+
+    scaled = _calibrated(reference, probs)
+    odds = odds_against(scaled)
+    if shift.shares is not None and reference.answers:
+        old = np.array(reference.answers.mean)
+        mixed = odds_against(reweighted(scaled, old, shift.shares, multilabel))
+        # Inputs that have moved can pass for a new mix of classes, which then vouches for no row.
+        odds = np.maximum(odds, mixed) if shift.distance else mixed
+    # At worst, moved inputs leave a guess.
+    guess = np.log(max(probs.shape[1] - 1, 1))
+    return expit(
+        np.minimum(odds + shift.distance * max(reference.spread, 1), np.maximum(odds, guess))
+    )
+
+
+def _with_margin(layer: DecisionLayer, limit: float) -> float:
+    """The estimate rests on the same held-out rows as the promise, and needs the same margin."""
+    reference = layer.calibration.reference
+    rows = reference.accepted or (reference.answers.count if reference.answers else 1)
+    margin = ndtri(layer.settings.confidence) * np.sqrt(limit * (1 - limit) / rows)
+    return float(np.clip(limit - margin, limit / 2, limit))
+
+
+def _within_limit(doubt: np.ndarray, among: np.ndarray, limit: float) -> np.ndarray:
+    """False for the most doubtful of these rows, so that the mean doubt of the rest is in limit."""
+    ordered = np.sort(doubt[among])
+    over = ordered[ordered.cumsum() > limit * np.arange(1, len(ordered) + 1)]
+    return ~among | (doubt < over.min(initial=np.inf))
