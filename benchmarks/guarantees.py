@@ -22,7 +22,7 @@ from trustfuse.store.index import Index
 
 
 def main(folder: str, resplits: int) -> None:
-    project, settings = Project.open(folder), TrainSettings(seeds=(0,))
+    project, settings = Project.open(folder), TrainSettings(seeds=(0,), validation="held-out")
     data = Index.open(project, TRAINING_INDEX).training_data()
     pool = joined([data.calibration, Index.open(project, "conflict").examples(TEST)])
     pool = pool.take(one_per_group(pool.groups, len(pool)))

@@ -50,7 +50,7 @@ def split(rows: Examples, seed: int) -> tuple[TrainingData, Examples]:
 
 def score(method: str, rows: Examples, seed: int) -> float:
     data, test = split(rows, seed)
-    (model,) = train_method(method, None, data, TrainSettings(seeds=(seed,)))
+    (model,) = train_method(method, None, data, TrainSettings(seeds=(seed,), validation="held-out"))
     return 100 * accuracy(model.predict(test.latents).probs, test.targets)
 
 

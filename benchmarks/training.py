@@ -28,7 +28,7 @@ from trustfuse.data.loading import load_samples
 from trustfuse.fuse.batch import Shape
 from trustfuse.fuse.scaling import Scaler
 from trustfuse.fuse.training.batches import BatchSource
-from trustfuse.fuse.training.search import OptionSearch
+from trustfuse.fuse.training.search import search_options
 from trustfuse.fuse.training.settings import TrainSettings
 from trustfuse.fuse.training.train import check_method, train_method
 from trustfuse.pipeline.data_section import dataset_section
@@ -63,7 +63,7 @@ def five_seeds(method: str, data: TrainingData, epochs: int, batch: int, rounds:
             loops.train(model, loss, rows, epochs, batch)
 
     def ours() -> None:
-        OptionSearch(head_type, shape, data, TrainSettings(seeds=SEEDS, trials=1)).run(options)
+        search_options(head_type, shape, data, TrainSettings(seeds=SEEDS, trials=1), options)
 
     jobs = {method: ours, "plain loop": plain}
     Race.run("Epochs", len(SEEDS) * epochs, jobs, rounds).report(*jobs)

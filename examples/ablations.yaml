@@ -11,6 +11,7 @@ extract:
 train:
   seeds: [0]
   metric: accuracy
+  validation: held-out # As in the papers, heads learn from the train split alone.
 
 methods:
   # GMF, tables 6 to 9

@@ -21,6 +21,7 @@ extract:
 train:
   seeds: [0, 1, 2]
   metric: accuracy
+  validation: held-out # As in the papers, heads learn from the train split alone.
 
 methods:
   gmf: {}

@@ -31,6 +31,7 @@ class Reader:
     seed: int = 0
     task: Task = field(default_factory=lambda: Task(("no", "yes")))
     record: dict = field(default_factory=lambda: small_bench().heads[0].record)
+    cross_validated: bool = False
 
     def predict(self, latents, detailed=True):
         first = {name: values[:, 0] for name, values in latents.values.items()}

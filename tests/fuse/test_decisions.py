@@ -22,7 +22,8 @@ BOTH, TEXT_ALONE = (True, True), (False, True)
 
 def train(data, head="concat", **settings):
     options = {"epochs": 8} if head == "concat" else {}
-    return train_method(head, options, data, TrainSettings(seeds=(0,), trials=1, **settings))[0]
+    settings = {"seeds": (0,), "trials": 1, "validation": "held-out", **settings}
+    return train_method(head, options, data, TrainSettings(**settings))[0]
 
 
 @cache

@@ -17,13 +17,13 @@ from trustfuse.fuse.metrics import accuracy, nll
 from trustfuse.fuse.migration import name_from_format_1
 from trustfuse.fuse.saved import MANIFEST, WEIGHTS, load_models, read_manifest, save_models
 from trustfuse.fuse.scaling import LENGTH, Scaler
-from trustfuse.fuse.training import search
+from trustfuse.fuse.training import fitting, search
 from trustfuse.fuse.training.batches import BatchSource
 from trustfuse.fuse.training.settings import TrainSettings
 from trustfuse.fuse.training.train import check_method, train_method
 from trustfuse.fuse.training.trainer import Adam, Validation
 
-ONE_FIT = TrainSettings(seeds=(0,), trials=1)
+ONE_FIT = TrainSettings(seeds=(0,), trials=1, validation="held-out")
 QUICK = {"epochs": 3, "batch_size": 60}
 
 
@@ -114,7 +114,7 @@ def test_the_search_spreads_its_budget_over_the_options_that_the_user_left_open(
 
 @pytest.mark.parametrize("search_rows", [100, 1000], ids=["on a sample", "on all rows"])
 def test_every_seed_gets_the_winner_of_one_search(monkeypatch, search_rows):
-    monkeypatch.setattr(search, "_SEARCH_ROWS", search_rows)
+    monkeypatch.setattr(search, "SAMPLE_ROWS", search_rows)
     monkeypatch.setattr(Concat, "search", {"learning_rate": (1e-7, 0.03, 1e-6)})
     models = train_method("concat", QUICK, training_data(), TrainSettings(seeds=(4, 2)))
     assert [model.seed for model in models] == [4, 2]
@@ -255,7 +255,7 @@ def test_fits_on_cores_of_their_own_equal_fits_in_turn(method, two_cores, monkey
         pytest.skip("fits are not forked on this system")
     data, settings, rows = training_data(), TrainSettings(trials=2), blobs(draw=9).latents
     apart = train_method(method, QUICK, data, settings)
-    monkeypatch.setattr(search, "can_learn_forked", lambda: False)
+    monkeypatch.setattr(fitting, "can_learn_forked", lambda: False)
     for one, other in zip(apart, train_method(method, QUICK, data, settings), strict=True):
         assert (one.seed, one.record["epochs"]) == (other.seed, other.record["epochs"])
         np.testing.assert_allclose(one.predict(rows).probs, other.predict(rows).probs, atol=1e-3)

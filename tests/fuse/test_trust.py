@@ -13,7 +13,7 @@ from trustfuse.core.latents import TrainingData
 from trustfuse.core.rows import Task
 from trustfuse.data.corruption import CORRUPTIONS
 from trustfuse.evaluate.metrics import Outcomes, separation
-from trustfuse.fuse.heads.trust import folds as trust_rows
+from trustfuse.fuse.heads.trust import head as trust_head
 from trustfuse.fuse.heads.trust.damage import WhiteNoiseDetector
 from trustfuse.fuse.heads.trust.kernel_ridge import (
     Kernel,
@@ -31,18 +31,18 @@ HARD = {"classes": 5, "widths": (24, 16), "noise": 2.0}
 BINARY = Task(("no", "yes"))
 
 
-def train(data, **options):
-    return train_method("trust", options, data, TrainSettings(seeds=(0,)))[0]
+def train(data, validation="auto", **options):
+    return train_method("trust", options, data, TrainSettings(seeds=(0,), validation=validation))[0]
 
 
 def drawn(draw, rows=400):
     """A model, and new rows, from a function of a generator and a count."""
     rng = np.random.default_rng(0)
-    first, second, third = (
+    *splits, new = (
         examples(BINARY, *draw(rng, count), first_id=10**6 * n)
-        for n, count in enumerate((rows, 100, 500))
+        for n, count in enumerate((rows, 100, 100, 1000))
     )
-    return TrainingData(first, second, second), third
+    return TrainingData(*splits), new
 
 
 @cache
@@ -143,10 +143,12 @@ def test_outliers_that_carry_the_label_are_not_gated_away():
     assert score(train(data), rows.take(np.flatnonzero(rows.targets))) > 0.9
 
 
-def test_rows_beyond_the_kernels_still_teach_and_the_model_reloads(monkeypatch, tmp_path):
-    monkeypatch.setattr(trust_rows, "SUPPORT_ROWS", 20)
+@pytest.mark.parametrize("way", ["cross-validation", "held-out"])
+def test_rows_beyond_the_kernels_still_teach_and_the_model_reloads(monkeypatch, tmp_path, way):
+    monkeypatch.setattr(trust_head, "SUPPORT_ROWS", 20)
+    monkeypatch.setattr(trust_head, "SUPPORT_ROWS_WITHOUT_MLP", 20)
     data, rows = training_data(400, **HARD), hard()[1]
-    model = train(data)
+    model = train(data, way)
     assert score(model, rows) > score(hard()[0], rows) - 0.03
     save_models(tmp_path, [model], {})
     assert score(load_models(tmp_path)[0], rows) == score(model, rows)

@@ -60,7 +60,8 @@ def out_of_fold(
     trainable = np.unique(rows.groups[known & ~excluded])
     # Those come first, so that every fold and its validation rows get some.
     groups = np.concatenate([rng.permutation(trainable), np.setdiff1d(rows.groups, trainable)])
-    settings = settings.model_copy(update={"seeds": settings.seeds[:1], "class_weights": None})
+    plain = {"seeds": settings.seeds[:1], "class_weights": None, "validation": "held-out"}
+    settings = settings.model_copy(update=plain)
     parts, positions = [], []
     for fold in range(folds):
         others = np.delete(groups, np.s_[fold::folds])

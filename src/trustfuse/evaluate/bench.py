@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from trustfuse.core.conditions import Condition
+from trustfuse.core.errors import UserError
 from trustfuse.core.latents import Examples
 from trustfuse.core.rows import TEST
 from trustfuse.core.samples import Kind
 from trustfuse.core.sampling import capped_rows
 from trustfuse.evaluate.costs import Cost
+from trustfuse.fuse.held_out import HeldOutScores
 
 if TYPE_CHECKING:
     from trustfuse.fuse.model import Model
@@ -58,8 +60,29 @@ class Bench:
 
     @cached_property
     def validation(self) -> Examples:
-        """The clean rows on which every threshold is set."""
+        """Clean rows, which the models may have learnt from: set thresholds by `unseen`."""
         return sample(self.all_validation, MAX_VALIDATION_ROWS, seed=0)
+
+    def unseen(self, model: "Model") -> HeldOutScores:
+        """The model's scores on clean rows that it had not learnt from, which set every threshold.
+
+        They are out of fold, or those of the validation rows if training held these out.
+        """
+        if not model.cross_validated:
+            return HeldOutScores.of(self.validation, model.predict(self.validation.latents))
+        if model.held_out is None:
+            raise UserError(
+                f"The out-of-fold scores of '{model.name}' are missing. "
+                "Run `dvc pull` or `dvc repro`."
+            )
+        return model.held_out
+
+    def unseen_pairs(self, model: "Model") -> HeldOutScores:
+        """The same, for just the rows in which modalities can disagree."""
+        scores = self.unseen(model)
+        if not len(rows := np.flatnonzero(scores.present.sum(axis=1) > 1)):
+            raise NotApplicableError("No validation row has two modalities that could disagree.")
+        return scores.take(rows)
 
     @cached_property
     def test(self) -> Examples:

@@ -12,20 +12,20 @@ from trustfuse.core.predictions import Prediction
 from trustfuse.evaluate.bench import Bench
 from trustfuse.evaluate.findings import Findings
 from trustfuse.evaluate.metrics import entropy, separation
-from trustfuse.evaluate.perturbations import SHUFFLED, SHUFFLING_RULE, paired, shuffle
+from trustfuse.evaluate.perturbations import SHUFFLED, SHUFFLING_RULE, shuffle
 
 if TYPE_CHECKING:
     from trustfuse.fuse.model import Model
 
 FalseAlarms = Annotated[float, Field(gt=0, lt=1)]
-"""The share of clean validation rows that may lie above the threshold."""
+"""The share of clean held-out rows that may lie above the threshold."""
 
 HISTOGRAM_BINS = 30
 
 
 @dataclass(frozen=True, eq=False)
 class MismatchTest:
-    validation: Examples
+    bench: Bench
     matched: Examples
     suspect: Examples
     condition: str
@@ -33,11 +33,11 @@ class MismatchTest:
 
     def run(self, model: "Model", findings: Findings) -> tuple[Prediction, Prediction]:
         """Score by the head's own mismatch and by entropy; return the test rows' predictions."""
-        usual, matched, suspect = (
-            model.predict(rows.latents) for rows in (self.validation, self.matched, self.suspect)
-        )
-        own = [prediction.mismatch for prediction in (usual, matched, suspect)]
-        entropies = [entropy(p.probs, model.task.multilabel) for p in (usual, matched, suspect)]
+        usual = self.bench.unseen_pairs(model)
+        matched, suspect = (model.predict(rows.latents) for rows in (self.matched, self.suspect))
+        own = [usual.mismatch, matched.mismatch, suspect.mismatch]
+        probs = (usual.probs, matched.probs, suspect.probs)
+        entropies = [entropy(each, model.task.multilabel) for each in probs]
         for suffix, (fitted_on, negative, positive) in {"": own, "_entropy": entropies}.items():
             threshold = np.quantile(fitted_on, 1 - self.false_alarms, method="inverted_cdf")
             false_alarms = {f"false_alarm_rate{suffix}": np.mean(negative > threshold)}
@@ -58,9 +58,8 @@ def shuffling_test(
     bench: Bench, rows: Examples, seed: int, false_alarms: float, findings: Findings
 ) -> MismatchTest:
     matched, shuffled, _ = shuffle(rows, seed)
-    validation = paired(bench.validation, "validation")
     findings.describe(SHUFFLED, len(shuffled), SHUFFLING_RULE)
-    return MismatchTest(validation, matched, shuffled, SHUFFLED, false_alarms)
+    return MismatchTest(bench, matched, shuffled, SHUFFLED, false_alarms)
 
 
 def _tabulate_histograms(

@@ -32,6 +32,8 @@ class Head(nn.Module, ABC):
     multilabel: ClassVar[bool] = True
     one_fit: ClassVar[bool] = False
     """Whether all seeds share their work through `Trainer.once`, and so must share a process."""
+    fits_own_folds: ClassVar[bool] = False
+    """Whether `cross_fit` is defined. Otherwise cross-validation calls `fit` for every fold."""
     modality_range: ClassVar[tuple[int, int | None]] = (1, None)
 
     uses_damaged_copies: bool = False
@@ -81,3 +83,11 @@ class Head(nn.Module, ABC):
     def fit(self, trainer: Trainer) -> None:
         """Learn from the data: any number of gradient loops and closed-form fits."""
         trainer.descend(self)
+
+    def cross_fit(self, trainer: Trainer, folds: Sequence[Tensor]) -> Sequence["Head"]:
+        """Learn from all of `trainer.train`; return, for each fold, a head that has not seen it.
+
+        It is for a head that has a quicker way to those than fitting again. A fold is given as the
+        `Batch.groups` in it. There are no validation rows, and this one fit serves all seeds.
+        """
+        raise NotImplementedError

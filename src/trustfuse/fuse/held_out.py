@@ -3,7 +3,7 @@
 They lie beside the run's models, and are no part of an export.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from safetensors import SafetensorError
 
 from trustfuse.core.errors import UserError
 from trustfuse.core.files import replacing
+from trustfuse.core.latents import Examples
+from trustfuse.core.predictions import Prediction
 
 HELD_OUT_FILE = "held_out.safetensors"
 
@@ -34,6 +36,18 @@ class HeldOutScores:
     """(rows,) how often a row counts in a score: once, unless there are class weights."""
     present: np.ndarray
     """(rows, the data's modalities) booleans."""
+
+    @classmethod
+    def of(cls, rows: Examples, found: Prediction) -> "HeldOutScores":
+        present = np.stack(list(rows.latents.present.values()), axis=1)
+        once = np.ones(len(rows), int)
+        return cls(
+            found.probs, found.risk, found.mismatch, rows.targets, rows.groups, once, present
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["HeldOutScores"]) -> "HeldOutScores":
+        return cls(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
 
     def take(self, rows: np.ndarray) -> "HeldOutScores":
         return HeldOutScores(**{name: values[rows] for name, values in vars(self).items()})

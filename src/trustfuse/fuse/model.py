@@ -16,6 +16,7 @@ from trustfuse.core.torch_settings import fast_products
 from trustfuse.fuse.batch import Batch, Output
 from trustfuse.fuse.decisions.layer import DecisionLayer
 from trustfuse.fuse.head import Head
+from trustfuse.fuse.held_out import HeldOutScores
 from trustfuse.fuse.maths import entropy
 from trustfuse.fuse.scaling import Scaler, blocks
 
@@ -31,6 +32,13 @@ class Model:
     record: Mapping[str, Any]
     """How it was trained: the head's name, its options, the search, and what it was shown."""
     decisions: DecisionLayer
+    held_out: HeldOutScores | None = None
+    """Set by training, and not saved with the model."""
+
+    @property
+    def cross_validated(self) -> bool:
+        """If so, it may have learnt from the validation and calibration rows."""
+        return bool(self.record.get("folds"))
 
     @property
     def task(self) -> Task:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -16,16 +17,20 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from trustfuse.core.errors import UserError
+from trustfuse.core.hashing import digest_bytes
 from trustfuse.core.latents import Examples, Latents, TrainingData
 from trustfuse.core.options import Options
 from trustfuse.core.predictions import labelled, predicted
-from trustfuse.core.rows import UNKNOWN, Task
+from trustfuse.core.rows import DIGEST, UNKNOWN, Task
 from trustfuse.data.labels import members
 from trustfuse.data.splits.drawing import in_proportion, units_for_train
+from trustfuse.data.splits.links import RowLinks
 from trustfuse.fuse.decisions.drift import sample_rows
 from trustfuse.fuse.decisions.shift import check_batch
 from trustfuse.fuse.heads.registry import HEAD_KEY
 from trustfuse.fuse.saved import load_models, read_manifest, save_models
+from trustfuse.fuse.scaling import blocks
+from trustfuse.fuse.training.folds import FEWEST_GROUPS
 from trustfuse.fuse.training.settings import TrainSettings
 from trustfuse.fuse.training.train import train_method
 from trustfuse.inference.batch import group_numbers
@@ -39,6 +44,7 @@ from trustfuse.inference.features import (
 from trustfuse.inference.loading import DEFAULT_HEAD, allow_own_code
 from trustfuse.inference.output import prediction_table
 
+_HELD_OUT = 0.3
 _FEW_CLASSES = 20
 """With more than this, numbers that are mostly distinct are a quantity and not classes."""
 _BIN_IT = "Bin it into classes first, as with pandas.cut or pandas.qcut."
@@ -48,7 +54,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     """Any head, with its decisions.
 
     `method` is a head's name or a `module.Class`, and `options` are its own. `settings` holds what
-    `train:` does in params.yaml, such as `max_error`. `fit` keeps the share `held_out` of its rows
+    `train:` does in params.yaml, such as `max_error`. By default `fit` cross-validates and then
+    learns from all rows, unless they are plentiful. Given `held_out`, it keeps that share of them
     for validation and calibration. `modalities` says which columns of one table form each
     modality; by default all of them form one.
     """
@@ -62,7 +69,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         modalities: Mapping[str, Columns] | None = None,
         options: Mapping[str, Any] | None = None,
         settings: Mapping[str, Any] | None = None,
-        held_out: float = 0.3,
+        held_out: float | None = None,
         random_state: int | None = 0,
     ) -> None:
         self.method = method
@@ -73,8 +80,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Features, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """`y` is one label a row, or (rows, labels) zeros and ones. A group is never split."""
-        if not 0 < self.held_out < 1:
+        """`y` is one label a row, or (rows, labels) zeros and ones.
+
+        A group is never split, and nor are rows that are equal in every modality.
+        """
+        share = _HELD_OUT if self.held_out is None else self.held_out
+        if not 0 < share < 1:
             raise EstimatorInputError(f"held_out is a share between 0 and 1, not {self.held_out}.")
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
@@ -83,15 +94,18 @@ class Classifier(ClassifierMixin, BaseEstimator):
         layout = ColumnLayout.of(X, self.modalities)
         latents = layout.read(X)
         classes, task, targets = encode_labels(y)
-        data = split(task, latents, targets, groups, self.held_out, int(seed))
+        data = split(task, latents, targets, groups, share, int(seed))
         run = self.method.rpartition(".")[2]
         options = {**(self.options or {}), HEAD_KEY: self.method}
         try:
             given = {**(self.settings or {}), "seeds": [int(seed)]}
-            (self.model_,) = train_method(run, options, data, TrainSettings.parse(given, "train"))
+            given.setdefault("validation", "auto" if self.held_out is None else "held-out")
+            (model,) = train_method(run, options, data, TrainSettings.parse(given, "train"))
         except UserError as error:
             message = str(error).replace("params.yaml: ", "").replace(f"methods.{run}", "options")
             raise EstimatorInputError(re.sub(r"^train\b", "settings", message)) from None
+        # The scores hold the training rows' labels, and an estimator may be pickled and shared.
+        self.model_ = replace(model, held_out=None)
         self.classes_, self.layout_ = classes, layout
         return self
 
@@ -197,7 +211,7 @@ class ClassifierParams(Options):
     modalities: dict[str, SavedColumn | list[SavedColumn]] | None = None
     options: dict[str, Any] | None
     settings: dict[str, Any] | None
-    held_out: float
+    held_out: float | None
     random_state: int | None
 
     def arguments(self) -> dict[str, Any]:
@@ -285,19 +299,17 @@ def split(
 ) -> TrainingData:
     """Half of `held_out` for validation and half for calibration, with no group on two sides."""
     numbers = np.arange(len(latents))
-    units = numbers if groups is None else pd.factorize(_as_array(groups).ravel())[0]
-    if not len(targets) == len(units) == len(latents):
+    named = numbers if groups is None else group_numbers(_as_array(groups).ravel())
+    if not len(targets) == len(named) == len(latents):
         raise EstimatorInputError(f"X has {len(latents):,} rows, and so must y and groups.")
-    # A row with no group is a group of its own.
-    units = np.unique(np.where(units < 0, len(units) + numbers, units), return_inverse=True)[1]
+    usable = np.any(list(latents.present.values()), axis=0) & labelled(targets)
+    units = _joined_by_equal_rows(named, latents, usable)
     sizes = np.bincount(units)
     drawn = np.random.default_rng(seed).random(len(sizes))
     sides = in_proportion(drawn, sizes, np.array([1 - held_out, held_out / 2, held_out / 2]))
     rows, classes = members(targets)
     lacking = ~np.isin(classes, classes[sides[units[rows]] == 0])
     sides[units_for_train(sides, drawn, units[rows[lacking]], classes[lacking])] = 0
-    usable = np.any(list(latents.present.values()), axis=0)
-    usable &= labelled(targets)
     whole = Examples(task, latents, targets, numbers.astype(str), units)
     train, validation, calibration = (
         whole.take(np.flatnonzero(usable & (sides[units] == side))) for side in range(3)
@@ -308,3 +320,21 @@ def split(
             "for validation and calibration. Add rows, or check the groups."
         )
     return TrainingData(train, validation, calibration)
+
+
+def _joined_by_equal_rows(groups: np.ndarray, latents: Latents, usable: np.ndarray) -> np.ndarray:
+    """Numbers from 0, shared by the groups that have a usable row in common.
+
+    Where that leaves too few to split, rows are equal because the columns have few values.
+    """
+    rows, digests = np.flatnonzero(usable), np.arange(len(groups)).astype(DIGEST)
+    for block in blocks(rows):
+        parts = [
+            np.where(latents.present[name][block, None], values[block], np.nan)
+            for name, values in latents.values.items()
+        ]
+        # Zero and NaN each have several spellings in bytes.
+        cells = np.nan_to_num(np.hstack(parts) + 0.0, nan=np.inf)
+        digests[block] = [digest_bytes(row.tobytes()) for row in cells]
+    units = RowLinks.of({"row": digests}, groups.astype(str).tolist()).units
+    return pd.factorize(units if len(np.unique(units[rows])) >= FEWEST_GROUPS else groups)[0]

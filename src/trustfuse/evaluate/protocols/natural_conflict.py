@@ -24,11 +24,10 @@ class NaturalConflict(SampledProtocol):
             paired(sample(bench.held_out(split), self.max_rows, self.seed), split)
             for split in (TEST, self.split)
         )
-        validation = paired(bench.validation, "validation")
         findings.describe(CLEAN, len(matched), "The ordinary test pairs.")
         rule = "Unaltered pairs that the data set holds out because their modalities disagree."
         findings.describe(self.split, len(suspect), rule, self.split)
-        test = MismatchTest(validation, matched, suspect, self.split, self.false_alarms)
+        test = MismatchTest(bench, matched, suspect, self.split, self.false_alarms)
         for model in bench.heads:
             test.run(model, findings)
         findings.headline("natural_auroc", "auroc", [self.split])

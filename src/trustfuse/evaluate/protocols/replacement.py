@@ -45,8 +45,7 @@ class Replacement(SampledProtocol):
             "of the next class; the label stays. Detection is scored on those rows."
         )
         findings.describe(REPLACED, len(rows), rule)
-        validation = paired(bench.validation, "validation")
-        test = MismatchTest(validation, rows, replaced.take(hit), REPLACED, self.false_alarms)
+        test = MismatchTest(bench, rows, replaced.take(hit), REPLACED, self.false_alarms)
         for model in bench.heads:
             _, suspect = test.run(model, findings)
             present = rows.latents.present

@@ -20,6 +20,7 @@ from trustfuse.evaluate.bootstrap import Bootstrap
 from trustfuse.evaluate.findings import Findings, Run
 from trustfuse.evaluate.metrics import ALL_METRICS, Outcomes, pearson, quantile_bins
 from trustfuse.evaluate.protocol import Protocol
+from trustfuse.fuse.held_out import HeldOutScores
 
 if TYPE_CHECKING:
     from trustfuse.fuse.model import Model
@@ -41,7 +42,7 @@ class Risk(Protocol):
             raise NotApplicableError("No test row has a label.")
         findings.describe(CLEAN, len(labelled), "The rows as they are.")
         for tier in TIERS:
-            rule = f"Rows in the {tier} validation tercile of the head's own risk score."
+            rule = f"Rows in the {tier} held-out tercile of the head's own risk score."
             findings.describe(f"risk:{tier}", len(labelled), rule)
         bootstrap = Bootstrap(test.ids[labelled], test.groups[labelled])
         findings.facts |= {"groups": bootstrap.groups, "majority": _majority(bench, test)}
@@ -50,7 +51,7 @@ class Risk(Protocol):
             for model in bench.models:
                 prediction = model.predict(test.latents, detailed=False)
                 outcomes = Outcomes(prediction.probs[labelled], test.targets[labelled])
-                _score(findings, model, bench.validation, outcomes, prediction.risk[labelled])
+                _score(findings, model, bench.unseen(model), outcomes, prediction.risk[labelled])
                 deviations = bootstrap.deviations(outcomes, bench.metric)
                 findings.tabulate("bootstrap", model, deviation=deviations)
                 _tabulate_errors(findings, model, test, prediction)
@@ -60,9 +61,9 @@ class Risk(Protocol):
 
 
 def _score(
-    findings: Findings, model: "Model", validation: Examples, outcomes: Outcomes, risk: np.ndarray
+    findings: Findings, model: "Model", usual: HeldOutScores, outcomes: Outcomes, risk: np.ndarray
 ) -> None:
-    errors, usual = outcomes.errors, model.predict(validation.latents)
+    errors = outcomes.errors
     scores = outcomes.measure_all(ALL_METRICS) | {"pearson_r": pearson(-risk, 1 - errors)}
     findings.score(model, CLEAN, scores)
     findings.tabulate("reliability", model, condition=CLEAN, **vars(outcomes.reliability))
@@ -78,7 +79,7 @@ def _score(
         }
         findings.score(model, f"risk:{tier}", shares)
 
-    confidence = Outcomes(usual.probs, validation.targets).confidence
+    confidence = Outcomes(usual.probs, usual.targets).confidence
     steps = np.arange(_COVERAGE_STEPS) / _COVERAGE_STEPS
     thresholds = np.unique(np.r_[0, np.quantile(confidence, steps[1:], method="inverted_cdf")])
     order = np.argsort(-outcomes.confidence)

@@ -13,9 +13,10 @@ from trustfuse.fuse.training.settings import ClassWeights
 _MOST_GROWTH = 5
 
 
-def weighted_data(data: TrainingData, asked: ClassWeights) -> TrainingData:
+def weighted_data(data: TrainingData, weights: np.ndarray | None) -> TrainingData:
     """Validation rows are weighted too, or they would choose the epoch that undoes the weights."""
-    weights = _class_weights(data.train, asked)
+    if weights is None:
+        return data
     damaged = {
         condition: DamagedCopies(_repeated(c.train, weights), _repeated(c.validation, weights))
         for condition, c in data.damaged.items()
@@ -24,7 +25,9 @@ def weighted_data(data: TrainingData, asked: ClassWeights) -> TrainingData:
     return replace(data, train=train, validation=validation, damaged=damaged)
 
 
-def _class_weights(train: Examples, asked: ClassWeights) -> np.ndarray:
+def class_weights(train: Examples, asked: ClassWeights | None) -> np.ndarray | None:
+    if not asked:
+        return None
     classes = train.task.classes
     if isinstance(asked, str):
         counts = true_mask(train.targets, len(classes)).sum(axis=0)
@@ -36,13 +39,17 @@ def _class_weights(train: Examples, asked: ClassWeights) -> np.ndarray:
     return np.array([asked.get(name, 1.0) for name in classes])
 
 
-def _repeated(examples: Examples, weights: np.ndarray) -> Examples:
+def row_repeats(targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """A row with several labels weighs as its heaviest, and one with none weighs 1."""
-    if not len(examples):
-        return examples
-    true = true_mask(examples.targets, len(weights))
+    if weights is None or not len(targets):
+        return np.ones(len(targets), int)
+    true = true_mask(targets, len(weights))
     repeats = np.max(np.broadcast_to(weights, true.shape), axis=1, where=true, initial=0)
     repeats = np.where(repeats > 0, repeats, 1.0)
     repeats /= max(repeats.min(), repeats.mean() / _MOST_GROWTH)
-    counts = np.diff(np.rint(repeats.cumsum()), prepend=0).astype(int)
+    return np.diff(np.rint(repeats.cumsum()), prepend=0).astype(int)
+
+
+def _repeated(examples: Examples, weights: np.ndarray) -> Examples:
+    counts = row_repeats(examples.targets, weights)
     return examples.take(np.repeat(np.arange(len(examples)), counts), lazy=True)

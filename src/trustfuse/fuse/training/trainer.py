@@ -2,10 +2,11 @@
 
 import math
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
+import numpy as np
 import torch
 from pydantic import ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
@@ -122,6 +123,15 @@ class Validation(NamedTuple):
     metric: float
     nll: float
 
+    @classmethod
+    def of(cls, metric: Metric, probs: np.ndarray, targets: np.ndarray) -> "Validation":
+        return cls(METRICS[metric](probs, targets), nll(probs, targets))
+
+    def named(self, metric: Metric) -> dict[str, float | None]:
+        """As JSON holds them."""
+        scores = zip((metric, "nll"), self, strict=True)
+        return {name: value if math.isfinite(value) else None for name, value in scores}
+
     @property
     def score(self) -> float:
         """Higher is better.
@@ -155,6 +165,10 @@ class Trainer:
     memo: dict[Hashable, Any]
     epochs: list[int] = field(default_factory=list)
     """For each gradient loop so far, the epoch whose weights were kept."""
+    stops: list[int] = field(default_factory=list)
+    """The same for just those loops that the validation score stops."""
+    plan: Sequence[int] = ()
+    """The `stops` of an earlier fit. Those loops then run that long, and read no validation row."""
 
     @property
     def sources(self) -> list[BatchSource]:
@@ -167,8 +181,11 @@ class Trainer:
         `compute` is seeded by the key's `repr`, so it does not matter which trial comes first.
         """
         if key not in self.memo:
+            # Only one of the fits runs this, so its loops have no fixed place in a plan.
+            plan, self.plan = self.plan, ()
             with seeded(zlib.crc32(repr(key).encode()), self.scaler.device):
                 self.memo[key] = compute()
+            self.plan = plan
         return self.memo[key]
 
     def descend(
@@ -192,15 +209,18 @@ class Trainer:
         options = options or head.options
         step = step or head.step
         source = self.train if source is None else source
-        if merit is None and epochs is None:
+        last = stop = epochs or options.epochs
+        stops_early = merit is None and epochs is None
+        if stops_early and len(self.stops) < len(self.plan):
+            stop = self.plan[len(self.stops)]
+        elif stops_early:
             merit = lambda: self.validate(head).score  # noqa: E731
         size = options.batch_size or default_batch_size(len(source))
         patience = min(options.patience, math.ceil(_STEPS_OF_PATIENCE * size / len(source)))
         trained = head.parameters() if parameters is None else parameters
         optimizer = Adam(trained, options.learning_rate, options.weight_decay)
         best, kept, state = -math.inf, 0, None
-        last = epochs or options.epochs
-        for epoch in range(1, last + 1):
+        for epoch in range(1, stop + 1):
             if options.schedule == "cosine":
                 decay = (1 + math.cos(math.pi * (epoch - 1) / last)) / 2
                 optimizer.learning_rate = options.learning_rate * decay
@@ -221,6 +241,8 @@ class Trainer:
         if state is not None:
             head.load_state_dict(state)
         self.epochs.append(kept)
+        if stops_early:
+            self.stops.append(kept)
 
     @torch.no_grad()
     def validate(
@@ -231,5 +253,4 @@ class Trainer:
         pairs = [(predict(batch), batch.targets) for batch in self.validation.blocks()]
         probs, targets = (torch.cat(column).cpu() for column in zip(*pairs, strict=True))
         labels = targets if head.shape.task.multilabel else targets[:, 0]
-        arrays = head.shape.by_class(probs).numpy(), labels.numpy()
-        return Validation(METRICS[self.metric](*arrays), nll(*arrays))
+        return Validation.of(self.metric, head.shape.by_class(probs).numpy(), labels.numpy())

@@ -53,6 +53,8 @@ def write_stamps(project: Project, modalities: Mapping[str, Kind], inputs: str |
     # Where this machine keeps the files is no reason to train again.
     folders = {"table": {"inputs": {"__all__": {"subfolder"}}}}
     reading = input_settings(project, modalities, {}).model_dump(mode="json", exclude=folders)
+    # A time column decides how thresholds are set, even where it leaves the splits as they are.
+    reading["timed"] = bool(params.data.get("time"))
     stamps = {
         "prepare": [code("prepare", DATASETS.module(params.data["dataset"])), inputs],
         "extract": [code("extract"), _extraction_facts(project, modalities)],

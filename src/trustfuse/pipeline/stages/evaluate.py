@@ -1,6 +1,7 @@
 """The `evaluate` stage: one protocol, on every trained head."""
 
 from collections import Counter
+from dataclasses import replace
 
 from trustfuse.core.errors import UserError, suggestion
 from trustfuse.core.files import write_text
@@ -12,6 +13,7 @@ from trustfuse.evaluate.costs import Cost
 from trustfuse.evaluate.protocol import parse_protocol, protocol_name
 from trustfuse.evaluate.run import by_modality, record
 from trustfuse.fuse.heads.registry import head_name
+from trustfuse.fuse.held_out import read_held_out
 from trustfuse.fuse.model import Model
 from trustfuse.fuse.saved import load_models, read_manifest
 from trustfuse.store.dvc.tracking import stage_in_git
@@ -62,7 +64,9 @@ def _models(project: Project, run: str, index: Index) -> list[Model]:
     folder = project.method_folder(run)
     if read_manifest(folder)["encoders"] != index.encoders:
         raise UserError(f"'{run}' was trained on other encoders' features. Run `dvc repro`.")
-    return load_models(folder, trust_code=[head_name(run, project.params.methods.get(run))])
+    models = load_models(folder, trust_code=[head_name(run, project.params.methods.get(run))])
+    scores = read_held_out(folder)
+    return [replace(m, held_out=scores.get(m.name)) if m.cross_validated else m for m in models]
 
 
 def _split_sizes(index: Index) -> dict[str, int]:

@@ -24,6 +24,7 @@ def prepare(project: Project) -> str:
         prepared = preparing.prepare(project.params.data, project)
     attributes = {
         "settings": data_settings_digest(project),
+        "timed": any(row.time is not None for row in prepared.samples.rows),
         "unreadable": [[missing.id, missing.modality] for missing in prepared.unreadable],
         **_column_attributes(parse_data(project.params.data), prepared),
     }

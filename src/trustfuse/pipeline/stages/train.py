@@ -6,6 +6,7 @@ from trustfuse.core.errors import UserError, suggestion
 from trustfuse.core.project import REFERENCES, TRAINING_INDEX, Project
 from trustfuse.fuse.decisions.wording import promise
 from trustfuse.fuse.heads.registry import head_name
+from trustfuse.fuse.held_out import write_held_out
 from trustfuse.fuse.saved import save_models
 from trustfuse.fuse.training.settings import TrainSettings
 from trustfuse.fuse.training.train import train_method
@@ -27,13 +28,18 @@ def train(project: Project, method: str) -> str:
     head_code = own_head_code(head_name(method, runs[method]), project.root)
     inputs = input_settings(project, index.rows.modalities, prepared)
     inputs = inputs.model_copy(update={"head_code": head_code})
-    models = train_method(method, runs[method], index.training_data(), settings)
-    save_models(project.method_folder(method), models, index.encoders, inputs.dump())
+    # Rows that an earlier version prepared do not say whether they have times.
+    timed = prepared.get("timed", bool(project.params.data.get("time")))
+    models = train_method(method, runs[method], index.training_data(), settings, timed=timed)
+    folder = project.method_folder(method)
+    save_models(folder, models, index.encoders, inputs.dump())
+    write_held_out(folder, {model.name: model.held_out for model in models if model.held_out})
     scores: dict[str, list[float]] = {}
     for model in models:
         scores.setdefault(model.name, []).append(model.record["validation"][settings.metric])
+    kind = "out-of-fold" if models[0].cross_validated else "validation"
     lines = [
-        f"{name}: validation {settings.metric} {fmean(values):.3f}"
+        f"{name}: {kind} {settings.metric} {fmean(values):.3f}"
         for name, values in scores.items()
         if None not in values
     ]

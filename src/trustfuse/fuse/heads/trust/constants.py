@@ -7,12 +7,16 @@ A z-score here is a distance from the median of clean held-out rows, in their st
 
 SUPPORT_ROWS = 4000
 """The most clean rows that a kernel holds, since inverting it takes time cubic in its rows."""
+SUPPORT_ROWS_WITHOUT_MLP = 5000
+"""Under cross-validation, a kernel holds up to this many if that spares an MLP for every fold."""
 DAMAGED_COPIES = 900
 """The most damaged copies of one modality in each split, since they enlarge its kernel."""
 VALIDATION_ROWS = 4000
 """More would barely change the few dozen parameters that are fitted on held-out rows."""
 FOLDS = 16
 """So many that a fold's experts see nearly all rows, and are about as good as the final ones."""
+PARTS_OF_A_FOLD = 3
+"""Under cross-validation, each fold is cut into so many, for about as many folds in all."""
 KEEP_PROBABILITY = 0.55
 """Of each modality in the rows that simulate absences. Near a half, all patterns occur."""
 

@@ -1,7 +1,10 @@
 """The experts: kernel ridge regression and, for more rows than a kernel can hold, small MLPs."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +20,7 @@ from trustfuse.fuse.heads.trust.constants import (
     MLP_PRIOR_PRECISION,
     PCA_COMPONENTS,
     ROOT_TOLERANCE,
+    VALIDATION_ROWS,
 )
 from trustfuse.fuse.heads.trust.damage import DamageFeatures, WhiteNoiseDetector
 from trustfuse.fuse.heads.trust.folds import CLEAN, NO_FOLD, FoldedRows
@@ -32,7 +36,16 @@ from trustfuse.fuse.layers import LinearClassifier, PerModality, classifiers, pr
 from trustfuse.fuse.linalg import principal_axes
 from trustfuse.fuse.maths import blend, cross_entropy, weighted
 from trustfuse.fuse.scaling import EMBEDDING_WIDTH, LENGTH, ColumnScaler, Scaler
-from trustfuse.fuse.training.trainer import Trainer
+from trustfuse.fuse.training.batches import BatchSource
+from trustfuse.fuse.training.trainer import Adam, Trainer
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def copy_with(module: M, replaced: Mapping[int, object]) -> M:
+    """A copy that shares the module's tensors, with other objects for those whose id is given."""
+    shared = {id(tensor): tensor for tensor in (*module.buffers(), *module.parameters())}
+    return copy.deepcopy(module, {**shared, **replaced})
 
 
 class ExpertOutputs(NamedTuple):
@@ -225,10 +238,19 @@ class KernelRidgeExperts(nn.Module):
             parts.append(self._regress(own, None if fold == NO_FOLD else fold))
         return ExpertOutputs.join(parts).take(torch.cat(positions).argsort())
 
+    def without(self, folds: Tensor) -> "KernelRidgeExperts":
+        """A copy that has not learnt from these folds. It shares all but the weights."""
+        weights = {id(ridge.weights): ridge.weights_without(folds) for ridge in self._ridges}
+        inverses = {id(ridge.inverse): None for ridge in self._ridges}
+        return copy_with(self, inverses | weights)
+
     def forget_folds(self) -> None:
-        for module in self.modules():
-            if isinstance(module, KernelRidge):
-                module.forget_folds()
+        for ridge in self._ridges:
+            ridge.forget_folds()
+
+    @property
+    def _ridges(self) -> list[KernelRidge]:
+        return [module for module in self.modules() if isinstance(module, KernelRidge)]
 
     def _kernel_inputs(self, batch: Batch) -> list[_KernelInputs]:
         return [
@@ -296,8 +318,29 @@ class MlpExperts(Head):
         return own + cross_entropy(logits[:, -1], batch.targets)
 
     def fit(self, trainer: Trainer) -> None:
+        self._descend(trainer, self.step)
+
+    def cross_fit(self, trainer: Trainer, folds: Sequence[Tensor]) -> list["MlpExperts"]:
+        """The first fold's MLP stops early on that fold, and the others train for as long."""
+        sample = trainer.train.sample(VALIDATION_ROWS * len(folds))
+        held_out = (sample.take(torch.isin(sample.groups, f).nonzero()[:, 0]) for f in folds)
+        experts = [copy.deepcopy(self) for _ in folds]
+        plan: list[int] = []
+        for expert, groups, rows in zip(experts, folds, held_out, strict=True):
+            own = replace(trainer, validation=BatchSource.holding(rows), epochs=[], stops=[])
+            own.plan = plan
+            expert._descend(own, partial(expert._step_without, groups))
+            plan = own.stops
+        self.fit(replace(trainer, plan=plan))
+        return experts
+
+    def _step_without(self, groups: Tensor, batch: Batch, epoch: int, optimizer: Adam) -> None:
+        if len(rows := torch.isin(batch.groups, groups, invert=True).nonzero()[:, 0]):
+            self.step(batch.take(rows), epoch, optimizer)
+
+    def _descend(self, trainer: Trainer, step: Callable[[Batch, int, Adam], None]) -> None:
         options = self.options
         if "weight_decay" not in options.model_fields_set:
             decay = MLP_PRIOR_PRECISION / (len(trainer.train) * self.shape.questions)
             options = options.model_copy(update={"weight_decay": decay})
-        trainer.descend(self, source=trainer.augmented, options=options)
+        trainer.descend(self, step, source=trainer.augmented, options=options)

@@ -1,19 +1,19 @@
 """The rows that `trust` learns from, each in the fold of its group."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from trustfuse.fuse.batch import Batch, Shape
+from trustfuse.fuse.batch import Batch
 from trustfuse.fuse.heads.trust.constants import (
     DAMAGED_COPIES,
     FOLDS,
-    SUPPORT_ROWS,
+    PARTS_OF_A_FOLD,
     VALIDATION_ROWS,
 )
+from trustfuse.fuse.training.batches import BatchSource
 from trustfuse.fuse.training.trainer import Trainer
 
 NO_FOLD = -1
@@ -37,35 +37,45 @@ class FoldedRows(NamedTuple):
         return cls(Batch.join(batches), torch.cat(folds), torch.cat(damaged))
 
 
-@dataclass(frozen=True, eq=False)
-class TrainingRows:
-    support: FoldedRows
-    """Training rows, the clean ones first."""
-    validation: FoldedRows
+def support_rows(trainer: Trainer, limit: int, outer: Sequence[Tensor] = ()) -> FoldedRows:
+    """Training rows, the clean ones first.
 
-    @classmethod
-    def of(cls, trainer: Trainer, shape: Shape) -> "TrainingRows":
-        numbers = [shape.modalities.index(c.modality) for c in trainer.damaged]
-        train = [trainer.train.sample(SUPPORT_ROWS)]
-        validation = [trainer.validation.sample(VALIDATION_ROWS)]
-        for number, copies in zip(numbers, trainer.damaged.values(), strict=True):
-            limit = max(DAMAGED_COPIES // numbers.count(number), 1)
-            train.append(copies.train.sample(limit))
-            validation.append(copies.validation.sample(limit))
-
-        def gathered(batches: list[Batch]) -> tuple[Batch, Tensor]:
-            states = zip(batches, [CLEAN, *numbers], strict=True)
-            return Batch.join(batches), torch.cat([torch.full_like(b.rows, n) for b, n in states])
-
-        (support, damaged), (held_out, held_out_damaged) = gathered(train), gathered(validation)
-        return cls(
-            FoldedRows(support, _folds(support), damaged),
-            FoldedRows(held_out, torch.full_like(held_out.rows, NO_FOLD), held_out_damaged),
-        )
+    Under cross-validation, the folds here are parts of the `outer` ones, as `parts_of` says.
+    """
+    copies = [pair.train for pair in trainer.damaged.values()]
+    batch, damaged = _with_copies(trainer, trainer.train.sample(limit), copies)
+    if not outer:
+        lone_group = len(batch.groups.unique()) == 1
+        units = torch.arange(len(batch)).to(batch.groups) if lone_group else batch.groups
+        return FoldedRows(batch, _dealt(units, FOLDS), damaged)
+    folds = torch.empty_like(batch.rows)
+    for number, groups in enumerate(outer):
+        own = torch.isin(batch.groups, groups)
+        folds[own] = parts_of(number).to(folds)[_dealt(batch.groups[own], PARTS_OF_A_FOLD)]
+    return FoldedRows(batch, folds, damaged)
 
 
-def _folds(batch: Batch) -> Tensor:
-    groups, members = batch.groups.unique(return_inverse=True)
-    if len(groups) == 1:
-        return torch.randperm(len(batch)).to(members) % FOLDS
-    return torch.randperm(len(groups)).to(members)[members] % FOLDS
+def validation_rows(trainer: Trainer) -> FoldedRows:
+    copies = [pair.validation for pair in trainer.damaged.values()]
+    batch, damaged = _with_copies(trainer, trainer.validation.sample(VALIDATION_ROWS), copies)
+    return FoldedRows(batch, torch.full_like(batch.rows, NO_FOLD), damaged)
+
+
+def parts_of(outer_fold: int) -> Tensor:
+    return outer_fold * PARTS_OF_A_FOLD + torch.arange(PARTS_OF_A_FOLD)
+
+
+def _with_copies(
+    trainer: Trainer, clean: Batch, copies: Sequence[BatchSource]
+) -> tuple[Batch, Tensor]:
+    numbers = [trainer.scaler.shape.modalities.index(c.modality) for c in trainer.damaged]
+    batches = [clean]
+    for number, source in zip(numbers, copies, strict=True):
+        batches.append(source.sample(max(DAMAGED_COPIES // numbers.count(number), 1)))
+    states = zip(batches, [CLEAN, *numbers], strict=True)
+    return Batch.join(batches), torch.cat([torch.full_like(b.rows, n) for b, n in states])
+
+
+def _dealt(groups: Tensor, count: int) -> Tensor:
+    distinct, members = groups.unique(return_inverse=True)
+    return torch.randperm(len(distinct)).to(members)[members] % count

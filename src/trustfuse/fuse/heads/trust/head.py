@@ -14,6 +14,7 @@ Steps 2 to 5 are fitted on what the experts output for rows that they have not s
 `constants.py` has the fixed numbers of all steps.
 """
 
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
@@ -28,11 +29,24 @@ from trustfuse.fuse.heads.trust.constants import (
     KEEP_PROBABILITY,
     NO_PAIR_MISMATCH,
     RISK_SLOPE,
+    SUPPORT_ROWS,
+    SUPPORT_ROWS_WITHOUT_MLP,
     Z_EVEN_ODDS,
 )
 from trustfuse.fuse.heads.trust.damage import DamageScorer
-from trustfuse.fuse.heads.trust.experts import ExpertOutputs, KernelRidgeExperts, MlpExperts
-from trustfuse.fuse.heads.trust.folds import CLEAN, FoldedRows, TrainingRows
+from trustfuse.fuse.heads.trust.experts import (
+    ExpertOutputs,
+    KernelRidgeExperts,
+    MlpExperts,
+    copy_with,
+)
+from trustfuse.fuse.heads.trust.folds import (
+    CLEAN,
+    FoldedRows,
+    parts_of,
+    support_rows,
+    validation_rows,
+)
 from trustfuse.fuse.heads.trust.mixture import Mixture, MixtureInputs
 from trustfuse.fuse.maths import shares, with_joint
 from trustfuse.fuse.training.trainer import Trainer
@@ -61,6 +75,7 @@ class Trust(Head):
     Options = TrustOptions
     search = SearchSpace()
     one_fit = True
+    fits_own_folds = True
     trains_with_absences = True
     uses_mlp: Tensor
 
@@ -83,7 +98,9 @@ class Trust(Head):
         return self.kernel_experts.prior
 
     def forward(self, batch: Batch) -> Output:
-        inputs = self._mixture_inputs(batch, self.kernel_experts(batch))
+        outputs = self.kernel_experts(batch)
+        terms = logit_terms(outputs.scores, self._mlp_logits(batch), self.prior)
+        inputs = self._mixture_inputs(batch, outputs, self.calibrator(terms, self.prior))
         probs, mean_gates = self.mixture(inputs, self.prior)
         undamaged = (RISK_SLOPE * (Z_EVEN_ODDS - inputs.damage)).sigmoid()
         all_undamaged = torch.where(batch.present, undamaged, 1.0).prod(dim=1)
@@ -108,29 +125,51 @@ class Trust(Head):
         for name, part in fitted.named_children():
             setattr(self, name, part)
 
+    def cross_fit(self, trainer: Trainer, folds: Sequence[Tensor]) -> list["Trust"]:
+        """A fold's head has experts of its own. It shares the few parameters fitted on top."""
+        self.uses_mlp.fill_(len(trainer.train) > SUPPORT_ROWS_WITHOUT_MLP)
+        limit = SUPPORT_ROWS if self.uses_mlp else SUPPORT_ROWS_WITHOUT_MLP
+        support, mlps = support_rows(trainer, limit, folds), [self.mlp_experts] * len(folds)
+        if self.uses_mlp:
+            mlps = self.mlp_experts.cross_fit(trainer, folds)
+        with torch.no_grad():
+            self._fit_kernels(support, trainer)
+            kernels = [self.kernel_experts.without(parts_of(fold)) for fold in range(len(folds))]
+            logits = None
+            if self.uses_mlp:
+                logits = _out_of_fold_logits(mlps, folds, support.batch)
+            self._fit_on_held_out(support, logits)
+        return [
+            copy_with(self, {id(self.kernel_experts): kernel, id(self.mlp_experts): mlp})
+            for kernel, mlp in zip(kernels, mlps, strict=True)
+        ]
+
     def _fit(self, trainer: Trainer) -> "Trust":
-        rows = TrainingRows.of(trainer, self.shape)
-        support, validation = rows.support, rows.validation
-        self.uses_mlp = (support.damaged == CLEAN).sum() < len(trainer.train)
+        support, validation = support_rows(trainer, SUPPORT_ROWS), validation_rows(trainer)
+        self.uses_mlp.fill_(len(trainer.train) > SUPPORT_ROWS)
         if self.uses_mlp:
             self.mlp_experts.fit(trainer)
         with torch.no_grad():
-            self.kernel_experts.fit(support, trainer.scaler, self.options.joint)
-            self.mixture.note_absences(support.batch.present[support.damaged == CLEAN])
-            # The MLP has no folds: it has seen every training row.
+            self._fit_kernels(support, trainer)
+            # This MLP has no folds: it has seen every training row.
             held_out = validation if self.uses_mlp else FoldedRows.join([support, validation])
-            outputs = self.kernel_experts.out_of_fold(held_out)
-            self.kernel_experts.forget_folds()
-            self._fit_on_held_out(held_out, outputs)
+            self._fit_on_held_out(held_out, self._mlp_logits(held_out.batch))
         return self
 
-    def _fit_on_held_out(self, rows: FoldedRows, outputs: ExpertOutputs) -> None:
+    def _fit_kernels(self, support: FoldedRows, trainer: Trainer) -> None:
+        self.kernel_experts.fit(support, trainer.scaler, self.options.joint)
+        self.mixture.note_absences(support.batch.present[support.damaged == CLEAN])
+
+    def _fit_on_held_out(self, rows: FoldedRows, mlp_logits: Tensor | None) -> None:
+        outputs = self.kernel_experts.out_of_fold(rows)
+        self.kernel_experts.forget_folds()
+        terms = logit_terms(outputs.scores, mlp_logits, self.prior)
         is_clean = rows.damaged == CLEAN
         clean, clean_outputs = rows.take(is_clean), outputs.take(is_clean)
         present = clean.batch.present
-        terms = self._terms(clean.batch, clean_outputs)
-        self.calibrator.fit(terms, clean.batch.targets, with_joint(present))
+        self.calibrator.fit(terms[is_clean], clean.batch.targets, with_joint(present))
         self.damage_scorer.fit(clean_outputs.damage_features, present)
+        evidence = self.calibrator(terms, self.prior)
 
         # Absences are simulated by masking. The joint expert has read the unmasked row, so a masked
         # row is used only if the mixture then gives that expert no weight.
@@ -139,18 +178,17 @@ class Trust(Head):
         masked = clean._replace(batch=clean.batch.keeping(kept)).take(usable)
         rows = FoldedRows.join([rows, masked])
         outputs = ExpertOutputs.join([outputs, clean_outputs.take(usable)])
+        evidence = torch.cat([evidence, evidence[is_clean][usable]])
 
         is_clean = rows.damaged == CLEAN
-        clean, clean_outputs = rows.take(is_clean), outputs.take(is_clean)
-        evidence = self.calibrator(self._terms(clean.batch, clean_outputs), self.prior)
-        compared = self._agreement_inputs(clean.batch, clean_outputs, evidence)
+        clean = rows.take(is_clean)
+        compared = self._agreement_inputs(clean.batch, outputs.take(is_clean), evidence[is_clean])
         self.agreement.fit(compared, clean.folds, self.prior)
-        inputs = self._mixture_inputs(rows.batch, outputs)
+        inputs = self._mixture_inputs(rows.batch, outputs, evidence)
         self.mixture.fit(inputs, rows.batch.targets, is_clean, self.prior)
 
-    def _terms(self, batch: Batch, outputs: ExpertOutputs) -> Tensor:
-        logits = self.mlp_experts.logits(batch) if self.uses_mlp else None
-        return logit_terms(outputs.scores, logits, self.prior)
+    def _mlp_logits(self, batch: Batch) -> Tensor | None:
+        return self.mlp_experts.logits(batch) if self.uses_mlp else None
 
     def _agreement_inputs(
         self, batch: Batch, outputs: ExpertOutputs, evidence: Tensor
@@ -164,11 +202,20 @@ class Trust(Head):
         projections = outputs.projections, outputs.predicted_projections
         return AgreementInputs(evidence[:, :-1], *projections, batch.present, directions)
 
-    def _mixture_inputs(self, batch: Batch, outputs: ExpertOutputs) -> MixtureInputs:
-        evidence = self.calibrator(self._terms(batch, outputs), self.prior)
+    def _mixture_inputs(
+        self, batch: Batch, outputs: ExpertOutputs, evidence: Tensor
+    ) -> MixtureInputs:
         mismatch = self.agreement(self._agreement_inputs(batch, outputs, evidence), self.prior)
         damage = self.damage_scorer(outputs.damage_features, batch.present)
         return MixtureInputs(evidence, mismatch, batch.present, *damage)
+
+
+def _out_of_fold_logits(
+    mlps: Sequence[MlpExperts], folds: Sequence[Tensor], batch: Batch
+) -> Tensor:
+    positions = [torch.isin(batch.groups, groups).nonzero()[:, 0] for groups in folds]
+    logits = [mlp.logits(batch.take(rows)) for mlp, rows in zip(mlps, positions, strict=True)]
+    return torch.cat(logits)[torch.cat(positions).argsort()]
 
 
 def _row_mismatch(mismatch: Tensor, present: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ class KernelRidge(nn.Module):
 
     gamma: Tensor
     weights: Tensor
-    _inverse: Tensor
+    inverse: Tensor
     _folds: Tensor
 
     def __init__(self) -> None:
@@ -41,20 +41,21 @@ class KernelRidge(nn.Module):
         self, distances: Tensor, targets: Tensor, folds: Tensor, kernel: Kernel
     ) -> "KernelRidge":
         self.gamma = distances.new_tensor(kernel.gamma)
-        self._inverse, self._folds = _inverse(distances, kernel), folds
-        self.weights = self._inverse @ targets
+        self.inverse, self._folds = _inverse(distances, kernel), folds
+        self.weights = self.inverse @ targets
         return self
 
     def forward(self, distances: Tensor, without: int | None = None) -> Tensor:
-        weights = self.weights
-        if without is not None:
-            left_out = (self._folds == without).nonzero()[:, 0]
-            rows = self._inverse[left_out]
-            weights = weights - rows.T @ torch.linalg.solve(rows[:, left_out], weights[left_out])
+        weights = self.weights if without is None else self.weights_without(torch.tensor(without))
         return _rbf(distances, self.gamma) @ weights
 
+    def weights_without(self, folds: Tensor) -> Tensor:
+        left_out = torch.isin(self._folds, folds.to(self._folds)).nonzero()[:, 0]
+        rows = self.inverse[left_out]
+        return self.weights - rows.T @ torch.linalg.solve(rows[:, left_out], self.weights[left_out])
+
     def forget_folds(self) -> None:
-        del self._inverse, self._folds
+        del self.inverse, self._folds
 
 
 class PredictiveVariance(KernelRidge):
@@ -62,7 +63,7 @@ class PredictiveVariance(KernelRidge):
 
     def fit_rows(self, distances: Tensor, folds: Tensor) -> None:
         self.gamma = distances.new_tensor(VARIANCE_GAMMA)
-        self.weights = self._inverse = _inverse(distances, Kernel(VARIANCE_GAMMA, VARIANCE_RIDGE))
+        self.weights = self.inverse = _inverse(distances, Kernel(VARIANCE_GAMMA, VARIANCE_RIDGE))
         self._folds = folds
 
     def log_odds(self, distances: Tensor, without: int | None = None) -> Tensor:
