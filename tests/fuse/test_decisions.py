@@ -11,7 +11,7 @@ from support.synthetic import blobs, each_split, noisy, training_data, with_valu
 from trustfuse.core import predictions
 from trustfuse.core.errors import UserError
 from trustfuse.fuse.decisions import wording
-from trustfuse.fuse.decisions.rules import patterns_to_calibrate
+from trustfuse.fuse.decisions.patterns import patterns_to_calibrate
 from trustfuse.fuse.saved import load_models, save_models
 from trustfuse.fuse.training.settings import TrainSettings
 from trustfuse.fuse.training.train import train_method
@@ -95,13 +95,12 @@ def test_calibration_rows_change_only_the_label_sets_and_the_threshold():
     assert reasons(model, decisions, ~decisions.flagged) == {"cannot promise at most 10% error"}
 
 
-def test_many_rows_of_a_few_groups_promise_nothing_and_say_how_many_are_needed():
+def test_copies_of_a_few_rows_promise_nothing_and_say_how_many_groups_are_needed():
     data = training_data(200, noise=0.1)
-    few = replace(data.calibration, groups=np.arange(100) % 8)
-    model = train(replace(data, calibration=few))
+    model = train(replace(data, calibration=data.calibration.take(np.arange(100) % 8)))
     decisions = model.decide(blobs(50, noise=0.1).latents)
     assert not decisions.accepted.any() and decisions.label_sets.all()
-    assert "at least 22 calibration rows" in wording.promise(model.decisions, BOTH)
+    assert "more groups" in wording.promise(model.decisions, BOTH)
     assert train(data).decide(blobs(50, noise=0.1).latents).accepted.mean() > 0.8
 
 

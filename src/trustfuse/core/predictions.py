@@ -37,6 +37,8 @@ class RowDecisions:
     damaged: np.ndarray
     mismatched_inputs: np.ndarray
     """The inputs that may not belong to their row: the odd one out if it is known, else all."""
+    stopped_by: np.ndarray
+    """(rows,) strings: the threshold that sends the row to review, flags aside, or nothing."""
 
     @property
     def mismatched(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from trustfuse.core.samples import Sample
 from trustfuse.core.wording import counted
 from trustfuse.data.labels import slices_of, targets_of
 from trustfuse.fuse.decisions import wording
-from trustfuse.fuse.decisions.rules import by_pattern
+from trustfuse.fuse.decisions.patterns import by_pattern
 from trustfuse.fuse.decisions.shift import BatchCheck, clearly_above
 from trustfuse.fuse.model import Model
 from trustfuse.inference.batch import groups_of

@@ -1,5 +1,6 @@
 """Whether the promises hold on clean test rows, and what becomes of them under damage."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from trustfuse.core import predictions
 from trustfuse.core.conditions import CLEAN
 from trustfuse.core.latents import Examples
-from trustfuse.core.predictions import RowDecisions
+from trustfuse.core.predictions import Counts, RowDecisions
 from trustfuse.core.sampling import capped_rows
 from trustfuse.evaluate.bench import Bench, NotApplicableError, sample
 from trustfuse.evaluate.findings import Findings
@@ -28,8 +29,9 @@ class Decisions(CorruptionProtocol):
         findings.describe(CLEAN, len(clean), "The rows as they are.")
         findings.facts["asked"] = bench.models[0].decisions.settings.model_dump()
         for model in bench.models:
-            verdicts = _score(findings, model, CLEAN, clean)
-            _tabulate_words(findings, model, clean, verdicts, self.seed)
+            decisions = _score(findings, model, CLEAN, clean)
+            _tabulate_words(findings, model, clean, decisions, self.seed)
+            _tabulate_breakdown(findings, model, clean, decisions)
         try:
             shuffled = shuffle(clean, self.seed)[1]
         except NotApplicableError as reason:
@@ -46,21 +48,38 @@ class Decisions(CorruptionProtocol):
 
 
 def _score(findings: Findings, model: "Model", condition: str, rows: Examples) -> RowDecisions:
-    verdicts, known = model.decide(rows.latents), predictions.labelled(rows.targets)
-    wrong = predictions.wrong(verdicts.prediction.probs, rows.targets)
+    decisions, known = model.decide(rows.latents, rows.slices), predictions.labelled(rows.targets)
+    wrong = predictions.wrong(decisions.prediction.probs, rows.targets)
     per_row = {
-        "coverage": predictions.covered(verdicts.label_sets, rows.targets)[known],
-        "set_size": verdicts.label_sets.sum(axis=1),
-        "accepted_share": verdicts.accepted,
-        "accepted_error": wrong[known & verdicts.accepted],
-        "flagged_share": verdicts.flagged,
+        "coverage": predictions.covered(decisions.label_sets, rows.targets)[known],
+        "set_size": decisions.label_sets.sum(axis=1),
+        "accepted_share": decisions.accepted,
+        "accepted_error": wrong[known & decisions.accepted],
+        "flagged_share": decisions.flagged,
     }
     findings.score(model, condition, {m: float(v.mean()) for m, v in per_row.items() if len(v)})
-    return verdicts
+    return decisions
+
+
+def _tabulate_breakdown(
+    findings: Findings, model: "Model", test: Examples, decisions: RowDecisions
+) -> None:
+    """A class's `rows` truly have it, and its `given` rows were accepted as it."""
+    found = predictions.breakdown(test.task, decisions, test.targets, test.slices)
+    findings.tabulate("by_class", model, name=list(found.by_class), **_columns(found.by_class))
+    for column, counts in found.by_slice.items():
+        figures = {key: values for key, values in _columns(counts).items() if key != "recall"}
+        names = {"column": [column] * len(counts), "name": list(counts)}
+        findings.tabulate("by_slice", model, **names, **figures)
+
+
+def _columns(counts: Mapping[str, Counts]) -> dict[str, list[float]]:
+    rows = [{"rows": each.rows, "given": each.given, **each.rates()} for each in counts.values()]
+    return {key: [row[key] for row in rows] for key in ("rows", "given", *Counts().rates())}
 
 
 def _tabulate_words(
-    findings: Findings, model: "Model", test: Examples, verdicts: RowDecisions, seed: int
+    findings: Findings, model: "Model", test: Examples, decisions: RowDecisions, seed: int
 ) -> None:
     """The promise, and a random few of the rows that a person would get."""
     # It brings in torch, which checking a protocol's options must not.
@@ -68,9 +87,9 @@ def _tabulate_words(
 
     everything = (True,) * len(model.widths)
     findings.tabulate("promise", model, text=wording.promise(model.decisions, everything))
-    sent = np.flatnonzero(~verdicts.accepted)
+    sent = np.flatnonzero(~decisions.accepted)
     rows = sent[capped_rows(test.ids[sent], _REVIEWS_KEPT, seed)]
-    prediction, classes = verdicts.prediction, np.array(test.task.classes, object)
+    prediction, classes = decisions.prediction, np.array(test.task.classes, object)
     said = predictions.predicted_mask(prediction.probs[rows], test.task.multilabel)
     true = predictions.true_mask(test.targets[rows], len(classes))
     trust = {
@@ -83,7 +102,7 @@ def _tabulate_words(
         id=test.ids[rows],
         true=[", ".join(classes[labels]) or "no label" for labels in true],
         said=[", ".join(classes[labels]) or "no label" for labels in said],
-        confidence=verdicts.confidence[rows],
-        reason=["; ".join(wording.reasons(model.decisions, verdicts, row)) for row in rows],
+        confidence=decisions.confidence[rows],
+        reason=["; ".join(wording.reasons(model.decisions, decisions, row)) for row in rows],
         **trust,
     )

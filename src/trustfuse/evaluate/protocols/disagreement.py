@@ -15,7 +15,7 @@ from trustfuse.evaluate.findings import Findings
 from trustfuse.evaluate.metrics import Outcomes, entropy, quantile_bins, symmetric_kl
 from trustfuse.evaluate.perturbations import paired
 from trustfuse.evaluate.protocol import SampledProtocol
-from trustfuse.fuse.decisions.rules import presence
+from trustfuse.fuse.decisions.held_out import presence
 
 if TYPE_CHECKING:
     from trustfuse.fuse.model import Model

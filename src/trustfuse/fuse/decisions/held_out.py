@@ -1,13 +1,92 @@
-"""Labelled rows that a model has not learnt from: what every threshold is set on."""
+"""Labelled rows that a model has not learnt from, and what it says of them with inputs hidden."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
+import numpy as np
+
+from trustfuse.core import predictions
 from trustfuse.core.latents import Examples, Latents
+from trustfuse.core.mismatching import donors_in_cycle
 from trustfuse.core.predictions import Prediction
+from trustfuse.fuse.decisions.flags import DAMAGE, MISMATCH
 from trustfuse.fuse.decisions.ood import OodScorer
 
 Predict = Callable[[Latents], Prediction]
+Pattern = tuple[bool, ...]
+"""Which of the model's modalities are present."""
+
+_ROWS_PER_CALL = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredRows:
+    """Labelled rows of one pattern, with a head's outputs."""
+
+    probs: np.ndarray
+    targets: np.ndarray
+    groups: np.ndarray
+    masked: np.ndarray
+    """(rows,) whether the row has further inputs, which were hidden."""
+    scores: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The damage and mismatch scores that apply to the pattern."""
+    slices: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.probs)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        def joined(columns: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+            shared = [name for name in columns[0] if all(name in each for each in columns)]
+            return {name: np.concatenate([each[name] for each in columns]) for name in shared}
+
+        parts = [part for part in parts if len(part)] or parts
+        return cls(
+            np.concatenate([part.probs for part in parts]),
+            np.concatenate([part.targets for part in parts]),
+            np.concatenate([part.groups for part in parts]),
+            np.concatenate([part.masked for part in parts]),
+            joined([part.scores for part in parts]),
+            joined([part.slices for part in parts]),
+        )
+
+    def take(self, rows: np.ndarray) -> "ScoredRows":
+        return ScoredRows(
+            self.probs[rows],
+            self.targets[rows],
+            self.groups[rows],
+            self.masked[rows],
+            {name: score[rows] for name, score in self.scores.items()},
+            {name: values[rows] for name, values in self.slices.items()},
+        )
+
+    def within(self, limits: Mapping[str, float]) -> np.ndarray:
+        kept = np.ones(len(self), bool)
+        for name, score in self.scores.items():
+            kept &= score <= limits.get(name, np.inf)
+        return kept
+
+    def wrong(self) -> np.ndarray:
+        return predictions.wrong(self.probs, self.targets)
+
+    def confidence_in_truth(self) -> np.ndarray:
+        true = predictions.true_mask(self.targets, self.probs.shape[1])
+        if self.targets.ndim == 2:
+            return np.where(true, self.probs, 1 - self.probs).min(axis=1)
+        return self.probs[true]
+
+
+class Request(NamedTuple):
+    """Rows to score with just one pattern's inputs."""
+
+    pattern: Pattern
+    rows: np.ndarray
+    shuffled: bool = False
+    """Whether each gets one of its inputs from another of these rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,3 +96,74 @@ class HeldOutRows:
     examples: Examples
     predict: Predict
     ood_scorer: OodScorer
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        return presence(self.examples.latents, self.ood_scorer.scaler.shape.modalities)
+
+    def scored(self, requests: Sequence[Request]) -> Iterator[ScoredRows]:
+        """Small requests share a call of `predict`, which has a cost of its own."""
+        calls = np.cumsum([len(request.rows) for request in requests]) // _ROWS_PER_CALL
+        for _, numbers in itertools.groupby(range(len(requests)), calls.__getitem__):
+            yield from self._scored_together([requests[number] for number in numbers])
+
+    def _scored_together(self, requests: Sequence[Request]) -> Iterator[ScoredRows]:
+        examples, shape, whole = self.examples, self.ood_scorer.scaler.shape, self.present
+        names, sizes = shape.modalities, [len(request.rows) for request in requests]
+        probs, scores = np.empty((0, len(shape.task.classes)), np.float32), {}
+        if sum(sizes):
+            sources = np.concatenate([_sources(request) for request in requests])
+            present = np.repeat([request.pattern for request in requests], sizes, axis=0)
+            values = {
+                name: examples.latents.take(rows, lazy=True).values[name]
+                for name, rows in zip(names, sources.T, strict=True)
+            }
+            latents = with_presence(Latents(values, {}), names, present)
+            prediction = self.predict(latents)
+            probs, scores = prediction.probs, flag_scores(prediction, latents, self.ood_scorer)
+        for (pattern, rows, _), end in zip(requests, np.cumsum(sizes), strict=True):
+            shown = [DAMAGE + name for name in itertools.compress(names, pattern)]
+            shown += [MISMATCH] * (len(shown) > 1)
+            part = slice(end - len(rows), end)
+            yield ScoredRows(
+                probs[part],
+                examples.targets[rows],
+                examples.groups[rows],
+                (whole[rows] != pattern).any(axis=1),
+                {name: scores[name][part] for name in shown if name in scores},
+                {name: cells[rows] for name, cells in examples.slices.items()},
+            )
+
+
+def _sources(request: Request) -> np.ndarray:
+    """(rows, modalities): the row that each input is read from."""
+    pattern, rows, shuffled = request
+    sources = np.repeat(rows[:, None], len(pattern), axis=1)
+    if shuffled and len(rows) > 1:
+        order, shown = np.random.default_rng(0).permutation(len(rows)), np.flatnonzero(pattern)
+        donors = rows[donors_in_cycle(order[::-1], len(rows))]
+        sources[np.arange(len(rows)), shown[order % len(shown)]] = donors
+    return sources
+
+
+def flag_scores(
+    prediction: Prediction, latents: Latents, ood_scorer: OodScorer
+) -> dict[str, np.ndarray]:
+    """The head's own damage scores or else the shared ones, and any mismatch score of its own."""
+    own, names = prediction.details, ood_scorer.scaler.shape.modalities
+    has_own = all(DAMAGE + name in own for name in names)
+    shared = {} if has_own else ood_scorer.scores(latents)
+    scores = {DAMAGE + n: own[DAMAGE + n] if DAMAGE + n in own else shared[n] for n in names}
+    # A head with no score of its own repeats its risk, which says nothing of the pairing.
+    if not np.array_equal(prediction.mismatch, prediction.risk):
+        scores[MISMATCH] = prediction.mismatch
+    return {name: np.nan_to_num(score) for name, score in scores.items()}
+
+
+def presence(latents: Latents, modalities: Sequence[str]) -> np.ndarray:
+    """(rows, modalities) booleans."""
+    return np.stack([latents.present[name] for name in modalities], axis=1)
+
+
+def with_presence(latents: Latents, modalities: Sequence[str], present: np.ndarray) -> Latents:
+    return replace(latents, present=dict(zip(modalities, present.T, strict=True)))

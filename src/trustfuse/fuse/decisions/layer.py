@@ -1,37 +1,57 @@
-"""The decision layer: fitted on held-out rows once a head is trained, and stored with it."""
+"""The decision layer: fitted on rows that its head has not learnt from, and stored with it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from pydantic import Field, model_validator
+from scipy.special import betainc
 
 from trustfuse.core import predictions
+from trustfuse.core.errors import UserError
 from trustfuse.core.latents import Examples, Latents, TrainingData
 from trustfuse.core.options import Options
 from trustfuse.core.predictions import Breakdown, Prediction, RowDecisions
-from trustfuse.fuse.decisions import drift, label_sets
-from trustfuse.fuse.decisions.acceptance import accept_threshold
+from trustfuse.fuse.decisions import acceptance, design_effect, drift
 from trustfuse.fuse.decisions.flags import DAMAGE, INPUT_MISMATCH, MISMATCH
-from trustfuse.fuse.decisions.held_out import HeldOutRows, Predict
-from trustfuse.fuse.decisions.ood import OodScorer
-from trustfuse.fuse.decisions.rules import (
+from trustfuse.fuse.decisions.held_out import (
+    HeldOutRows,
     Pattern,
-    Rule,
+    Predict,
     ScoredRows,
-    by_pattern,
-    mismatched,
-    patterns_to_calibrate,
+    flag_scores,
     presence,
-    rows_for,
     with_presence,
 )
+from trustfuse.fuse.decisions.ood import OodScorer
+from trustfuse.fuse.decisions.patterns import (
+    by_pattern,
+    patterns_to_calibrate,
+    requests_for,
+    without_unlike_masked,
+)
+from trustfuse.fuse.decisions.rules import (
+    CAUTION,
+    COST,
+    SLICE,
+    TOO_FEW,
+    UNPROVEN,
+    Rule,
+    RuleFitter,
+    Thresholds,
+)
 from trustfuse.fuse.decisions.settings import DecisionSettings
+from trustfuse.fuse.decisions.targets import asked_targets, cost_of_accepting
+
+Slices = Mapping[str, np.ndarray]
 
 # More rows would barely tighten a bound. Where patterns are many, the partial ones share a budget.
 _MOST_CALIBRATION_ROWS = 20_000
 _PARTIAL_ROWS_IN_ALL = 120_000
 _MOST_VALIDATION_ROWS = 2000
+_MOST_SHUFFLED_ROWS = 1000
+# A class is lacking if it has under this part of its share, by a chance as small as this.
+_LACKING_PART, _LACKING_CHANCE = 0.25, 1e-3
 
 
 class Calibration(Options):
@@ -41,6 +61,9 @@ class Calibration(Options):
     rules: tuple[Rule, ...] = ()
     reference: drift.Reference = Field(default_factory=drift.Reference)
     """What a batch is compared with."""
+    cross_fitted: bool = False
+    lacking: tuple[str, ...] = ()
+    """Classes that show the calibration rows to be no random sample. Nothing is then promised."""
     held_out: Breakdown = Field(default_factory=Breakdown)
     """What the rules make of the rows that set them."""
 
@@ -58,145 +81,208 @@ class DecisionLayer:
         self.ood_scorer, self.calibration = ood_scorer, calibration
         self.settings, self.shape = calibration.settings, ood_scorer.scaler.shape
         self.rules: dict[Pattern, Rule] = {rule.present: rule for rule in calibration.rules}
+        self.targets = asked_targets(self.settings, self.shape.task)
 
-    def calibrated(self, predict: Predict, data: TrainingData) -> "DecisionLayer":
-        """Validation rows set the flags and plan the tests; calibration rows do nothing else."""
-        patterns = patterns_to_calibrate(presence(data.train.latents, self.shape.modalities))
-        partial_rows = min(_PARTIAL_ROWS_IN_ALL // len(patterns), _MOST_CALIBRATION_ROWS)
-        rules = [
-            self.rule(predict, data, p, _MOST_CALIBRATION_ROWS if all(p) else partial_rows)
-            for p in patterns
-        ]
-        layer = DecisionLayer(
-            self.ood_scorer, Calibration(settings=self.settings, rules=tuple(rules))
+    def calibrated(
+        self, predict: Predict, data: TrainingData, *, exact: bool = False, timed: bool = False
+    ) -> "DecisionLayer":
+        """Validation rows set the flags and plan the tests; calibration rows do nothing else.
+
+        `exact` insists on the exact bound, however few the groups. If the splits are `timed`, a
+        class of the train split may have died out.
+        """
+        validation, calibration = (
+            HeldOutRows(rows, predict, self.ood_scorer)
+            for rows in (data.validation, data.calibration)
         )
-        held_out = (data.validation, data.calibration)
-        return layer.with_reference([HeldOutRows(r, predict, self.ood_scorer) for r in held_out])
+        self.settings.check(self.shape.task, data.calibration.slices)
+        fitter = RuleFitter(self.settings, self.shape.task, exact=exact)
+        patterns = patterns_to_calibrate(presence(data.train.latents, self.shape.modalities))
+        lacking = _lacking_classes(data, timed)
+        planning = _scored([validation], patterns, _MOST_VALIDATION_ROWS, shuffling=True)
+        testing = _scored([calibration], patterns, 0 if lacking else _MOST_CALIBRATION_ROWS)
+        fitted = [
+            (fitter.fit(pattern, plan, rows, shuffled), rows)
+            for pattern, (plan, shuffled), (rows, _) in zip(
+                patterns, planning, testing, strict=True
+            )
+        ]
+        layer = self._with_rules(fitter, fitted, lacking)
+        decided = layer._decided([calibration], _MOST_CALIBRATION_ROWS)
+        return layer._summarised(decided, layer._decided([validation], _MOST_VALIDATION_ROWS))
 
     def cross_fitted(self, folds: Sequence[HeldOutRows]) -> "DecisionLayer":
         """Every threshold is set on all the folds' rows, each scored by its own fold's model."""
-        names = self.shape.modalities
-        present = np.concatenate([presence(fold.examples.latents, names) for fold in folds])
-        rules = []
-        for pattern in patterns_to_calibrate(present):
-            parts, masked = [], False
-            for fold in folds:
-                rows, hidden = rows_for(pattern, fold.examples, names, _MOST_VALIDATION_ROWS)
-                layer = DecisionLayer(fold.ood_scorer, self.calibration)
-                parts += [layer._scored(fold.predict, rows, pattern)] if len(rows) else []
-                masked |= hidden
-            if parts:
-                scored = ScoredRows.join(parts)
-                rules.append(Rule.fit(pattern, masked, scored, scored, self.settings))
-        calibration = Calibration(settings=self.settings, rules=tuple(rules))
-        return DecisionLayer(self.ood_scorer, calibration).with_reference(folds)
-
-    def with_reference(self, folds: Sequence[HeldOutRows]) -> "DecisionLayer":
-        """The same rules, with these rows as what a batch is compared with."""
-        parts, total = [], sum(len(fold.examples) for fold in folds)
-        for fold in (fold for fold in folds if len(fold.examples)):
-            limit = 1 + 2 * drift.MOST_ROWS * len(fold.examples) // total
-            rows = fold.examples.take(drift.sample_rows(len(fold.examples), limit))
-            layer = DecisionLayer(fold.ood_scorer, self.calibration)
-            decided = layer.decide(fold.predict, rows.latents, rows.slices)
-            parts.append(drift.DecidedRows(rows, decided, fold.ood_scorer))
-        changes = {"reference": drift.Reference.of(self.ood_scorer, parts)}
-        return DecisionLayer(self.ood_scorer, self.calibration.model_copy(update=changes))
+        self.settings.check(self.shape.task, folds[0].examples.slices)
+        fitter = RuleFitter(self.settings, self.shape.task, cross_fitted=True)
+        patterns = patterns_to_calibrate(np.concatenate([fold.present for fold in folds]))
+        scored = _scored(folds, patterns, _MOST_CALIBRATION_ROWS, shuffling=True)
+        fitted = [
+            (fitter.fit(pattern, rows, rows, shuffled), rows)
+            for pattern, (rows, shuffled) in zip(patterns, scored, strict=True)
+        ]
+        return self._with_rules(fitter, fitted).with_reference(folds)
 
     def recalibrated(self, predict: Predict, sample: Examples) -> "DecisionLayer":
-        """Exact thresholds and label sets from a new random sample. The flags stay as they are."""
-        rules = []
-        for old in self.rules.values():
-            rows, masked = rows_for(
-                old.present, sample, self.shape.modalities, _MOST_CALIBRATION_ROWS
-            )
-            scored = self._scored(predict, rows, old.present)
-            gates = old.limits if old.caution is None else old.limits | {MISMATCH: old.caution}
-            testing = scored.passing(gates).confidence_and_errors()
-            expected = np.random.default_rng(0).random(len(testing.wrong)) > testing.confidence
-            planning = testing._replace(wrong=expected)
-            changes = {
-                "masked": masked,
-                "rows": len(testing.wrong),
-                "floors": label_sets.floors(scored.probs, scored.targets, self.settings).tolist(),
-                "threshold": accept_threshold(planning, testing, self.settings),
-            }
-            rules.append(old.model_copy(update=changes))
-        calibration = self.calibration.model_copy(update={"rules": tuple(rules)})
+        """Thresholds and label sets from a new random sample. The flags stay as they are."""
+        for column in self.settings.promise_slices:
+            if column not in sample.slices:
+                raise UserError(
+                    f"This model makes its promises for each '{column}', so the sample needs that "
+                    "column."
+                )
+        part = HeldOutRows(sample, predict, self.ood_scorer)
+        fitter = RuleFitter(self.settings, self.shape.task)
+        scored = _scored([part], list(self.rules), _MOST_CALIBRATION_ROWS)
+        fitted = [
+            (fitter.renewed(old, rows), rows)
+            for old, (rows, _) in zip(self.rules.values(), scored, strict=True)
+        ]
+        return self._with_rules(fitter, fitted).with_reference([part])
+
+    def with_reference(self, parts: Sequence[HeldOutRows]) -> "DecisionLayer":
+        """The same rules, with these rows as the held-out figures and what a batch is held to."""
+        return self._summarised(self._decided(parts, _MOST_CALIBRATION_ROWS))
+
+    def _with_rules(
+        self,
+        fitter: RuleFitter,
+        fitted: Sequence[tuple[Rule, ScoredRows]],
+        lacking: tuple[str, ...] = (),
+    ) -> "DecisionLayer":
+        """A rule with few rows falls back on a better one, unless its own rows refute that."""
+        plain, rules = [rule for rule, _ in fitted], []
+        for rule, rows in fitted:
+            other = _best_within(rule.present, [r for r in plain if r.rows > 2 * rule.rows])
+            gains = other is not None and other.accepted_share > rule.accepted_share
+            if other and gains and not fitter.refutes(other, rows.take(~rows.masked)):
+                rule = rule.model_copy(update={"fallback": other.present})
+            rules.append(rule)
+        calibration = Calibration(
+            settings=self.settings,
+            rules=tuple(rules),
+            cross_fitted=fitter.cross_fitted,
+            lacking=lacking,
+        )
         return DecisionLayer(self.ood_scorer, calibration)
 
+    def _decided(self, parts: Sequence[HeldOutRows], limit: int) -> list[drift.DecidedRows]:
+        found, total = [], sum(len(part.examples) for part in parts)
+        for part in (part for part in parts if len(part.examples)):
+            count = len(part.examples)
+            rows = part.examples.take(
+                drift.sample_rows(count, 1 + limit * count // total), lazy=True
+            )
+            layer = DecisionLayer(part.ood_scorer, self.calibration)
+            decisions = layer.decide(part.predict, rows.latents, rows.slices)
+            found.append(drift.DecidedRows(rows, decisions, part.ood_scorer))
+        return found
+
+    def _summarised(
+        self, tested: Sequence[drift.DecidedRows], others: Sequence[drift.DecidedRows] = ()
+    ) -> "DecisionLayer":
+        found = Breakdown()
+        for rows, decisions, _ in tested:
+            found += predictions.breakdown(rows.task, decisions, rows.targets, rows.slices)
+        reference = drift.Reference.of(self.ood_scorer, [*others, *tested])
+        changes = {"held_out": found, "reference": reference}
+        return DecisionLayer(self.ood_scorer, self.calibration.model_copy(update=changes))
+
+    def fallback(self, pattern: Pattern) -> Pattern | None:
+        """The modalities that decide for a pattern with too few rows, if there are any."""
+        if rule := self.rules.get(pattern):
+            return rule.fallback
+        other = _best_within(pattern, self.calibration.rules)
+        return other.present if other else None
+
     def decide(
-        self, predict: Predict, latents: Latents, slices: Mapping[str, np.ndarray] | None = None
+        self, predict: Predict, latents: Latents, slices: Slices | None = None
     ) -> RowDecisions:
+        """`slices` matter only to a layer that makes its promises for each."""
         names, prediction = self.shape.modalities, predict(latents)
-        present, scores = presence(latents, names), self._scores(prediction, latents)
-        confidence = predictions.confidence(prediction.probs, self.shape.task.multilabel)
-        accepted = np.zeros(len(latents), bool)
+        present, scores = (
+            presence(latents, names),
+            flag_scores(prediction, latents, self.ood_scorer),
+        )
+        slices = {
+            name: v for name, v in (slices or {}).items() if name in self.settings.promise_slices
+        }
         flagged = np.zeros((len(latents), len(names) + 1), bool)
         columns = [*(DAMAGE + name for name in names), MISMATCH]
-        for pattern, rows in by_pattern(present):
-            if rule := self.rules.get(pattern):
-                for name in rule.limits.keys() & scores.keys():
-                    flagged[rows, columns.index(name)] = scores[name][rows] > rule.limits[name]
-                if rule.threshold is not None:
-                    accepted[rows] = confidence[rows] >= rule.threshold
-                if rule.caution is not None:
-                    accepted[rows] &= prediction.mismatch[rows] <= rule.caution
+        stopped_by = np.full(len(latents), TOO_FEW, object)
+        for rule, thresholds, values, rows in self._divided(present, slices):
+            for name in rule.limits.keys() & scores.keys():
+                flagged[rows, columns.index(name)] = scores[name][rows] > rule.limits[name]
+            stopped_by[rows] = self._stopped_by(rule, thresholds, values, prediction, rows)
         damaged = flagged[:, :-1]
         mismatched_rows = flagged[:, -1] & ~damaged.any(axis=1)
         mismatched_inputs = self._most_mismatched(prediction, present) & mismatched_rows[:, None]
-        sets = self._label_sets(prediction.probs, present)
-        # A flagged row is unlike the calibration rows, but without its bad input it is like them.
-        for number, is_flagged in enumerate((damaged | mismatched_inputs).T):
-            if len(rows := np.flatnonzero(is_flagged)):
-                rest = present[rows] & ~damaged[rows] & (np.arange(len(names)) != number)
-                probs = predict(with_presence(latents.take(rows), names, rest)).probs
-                sets[rows] |= self._label_sets(probs, rest)
-        accepted &= ~flagged.any(axis=1)
-        return RowDecisions(
-            prediction, confidence, accepted, sets, present, damaged, mismatched_inputs
-        )
-
-    def rule(self, predict: Predict, data: TrainingData, pattern: Pattern, limit: int) -> Rule:
-        names = self.shape.modalities
-        validation_rows, _ = rows_for(pattern, data.validation, names, _MOST_VALIDATION_ROWS)
-        calibration_rows, masked = rows_for(pattern, data.calibration, names, limit)
-        validation = self._scored(predict, validation_rows, pattern)
-        calibration = self._scored(predict, calibration_rows, pattern)
-        shuffled = None
-        # Time is spent where it matters most: with two inputs, no majority shows the wrong one.
-        if MISMATCH in validation.scores and (sum(pattern) == 2 or all(pattern)):
-            shuffled = self._scored(predict, mismatched(validation_rows), pattern)
-        return Rule.fit(pattern, masked, validation, calibration, self.settings, shuffled)
-
-    def _scores(self, prediction: Prediction, latents: Latents) -> dict[str, np.ndarray]:
-        own, names = prediction.details, self.shape.modalities
-        has_own = all(DAMAGE + name in own for name in names)
-        shared = {} if has_own else self.ood_scorer.scores(latents)
-        scores = {DAMAGE + n: own[DAMAGE + n] if DAMAGE + n in own else shared[n] for n in names}
-        # A head with no score of its own repeats its risk, which says nothing of the pairing.
-        if not np.array_equal(prediction.mismatch, prediction.risk):
-            scores[MISMATCH] = prediction.mismatch
-        return {name: np.nan_to_num(score) for name, score in scores.items()}
-
-    def _scored(self, predict: Predict, examples: Examples, pattern: Pattern) -> ScoredRows:
-        if not len(examples):
-            return ScoredRows(np.empty((0, len(self.shape.task.classes))), examples.targets, {})
-        prediction = predict(examples.latents)
-        scores = self._scores(prediction, examples.latents)
-        shown = [DAMAGE + n for n, on in zip(self.shape.modalities, pattern, strict=True) if on]
-        names = [*shown, MISMATCH] if len(shown) > 1 and MISMATCH in scores else shown
-        return ScoredRows(
-            prediction.probs, examples.targets, {name: scores[name] for name in names}
-        )
-
-    def _label_sets(self, probs: np.ndarray, present: np.ndarray) -> np.ndarray:
-        """A set always holds the prediction, and every class where there is no rule."""
-        sets = predictions.predicted_mask(probs, self.shape.task.multilabel)
+        label_sets = self._label_sets(prediction.probs, present, slices)
+        said = predictions.predicted_mask(prediction.probs, self.shape.task.multilabel)
         for pattern, rows in by_pattern(present):
-            rule = self.rules.get(pattern)
-            sets[rows] |= probs[rows] >= rule.floors if rule else True
-        return sets
+            if fewer := self.fallback(pattern):
+                hidden = with_presence(latents.take(rows), names, present[rows] & fewer)
+                other = self.decide(predict, hidden, _taken(slices, rows))
+                also = predictions.predicted_mask(
+                    other.prediction.probs, self.shape.task.multilabel
+                )
+                agreed = (also == said[rows]).all(axis=1)
+                stopped_by[rows] = np.where(agreed | ~other.accepted, other.stopped_by, "error")
+                label_sets[rows] = other.label_sets | said[rows]
+                damaged[rows] |= other.damaged
+                mismatched_inputs[rows] |= other.mismatched_inputs
+                mismatched_inputs[rows] &= ~damaged[rows].any(axis=1, keepdims=True)
+        # A flagged row is unlike the calibration rows, but without its bad input it is like them.
+        rows, numbers = np.nonzero(damaged | mismatched_inputs)
+        if len(rows):
+            rest = present[rows] & ~damaged[rows] & (np.arange(len(names)) != numbers[:, None])
+            probs = predict(with_presence(latents.take(rows, lazy=True), names, rest)).probs
+            np.logical_or.at(label_sets, rows, self._label_sets(probs, rest, _taken(slices, rows)))
+        accepted = (stopped_by == "") & ~(damaged | mismatched_inputs).any(axis=1)
+        confidence = predictions.confidence(prediction.probs, self.shape.task.multilabel)
+        found = prediction, confidence, accepted, label_sets, present, damaged, mismatched_inputs
+        return RowDecisions(*found, stopped_by=stopped_by)
+
+    def _divided(
+        self, present: np.ndarray, slices: Slices
+    ) -> Iterator[tuple[Rule, Thresholds, tuple[str, ...], np.ndarray]]:
+        """The rows that have a rule, by pattern and slice."""
+        for pattern, rows in by_pattern(present):
+            if rule := self.rules.get(pattern):
+                parts = rule.divided(len(rows), _taken(slices, rows), self.settings.promise_slices)
+                for thresholds, values, part in parts:
+                    yield rule, thresholds, values, rows[part]
+
+    def _stopped_by(
+        self,
+        rule: Rule,
+        thresholds: Thresholds,
+        values: tuple[str, ...],
+        prediction: Prediction,
+        rows: np.ndarray,
+    ) -> np.ndarray | str:
+        settings, probs = self.settings, prediction.probs[rows]
+        if settings.promise_slices and thresholds is rule:
+            return SLICE + slice_name(settings.promise_slices, values)
+        if thresholds.threshold is None:
+            fewest = acceptance.rows_to_prove(settings.max_error, 1 - settings.confidence)
+            return (
+                TOO_FEW if thresholds.rows < fewest and not self.calibration.lacking else UNPROVEN
+            )
+        found = thresholds.stopped_by(probs, self.targets)
+        if settings.costs and rule.cost_limit is not None:
+            dear = cost_of_accepting(settings.costs, self.shape.task, probs) > rule.cost_limit
+            found[(found == "") & dear] = COST
+        if rule.caution is not None:
+            found[(found == "") & ~(prediction.mismatch[rows] <= rule.caution)] = CAUTION
+        return found
+
+    def _label_sets(self, probs: np.ndarray, present: np.ndarray, slices: Slices) -> np.ndarray:
+        """A set always holds the prediction, and every class where there is no rule."""
+        sets = np.ones(probs.shape, bool)
+        for _, thresholds, _, rows in self._divided(present, slices):
+            sets[rows] = probs[rows] >= thresholds.floors
+        return sets | predictions.predicted_mask(probs, self.shape.task.multilabel)
 
     def _most_mismatched(self, prediction: Prediction, present: np.ndarray) -> np.ndarray:
         """Of two inputs that do not match, either may be the wrong one."""
@@ -206,3 +292,79 @@ class DecisionLayer:
         scores = np.stack([prediction.details[INPUT_MISMATCH + name] for name in names], axis=1)
         highest = np.arange(len(names)) == np.where(present, scores, -np.inf).argmax(1)[:, None]
         return np.where(present.sum(axis=1, keepdims=True) > 2, highest, present)
+
+
+def slice_name(columns: Sequence[str], values: Sequence[str]) -> str:
+    """Without values, the columns were not given."""
+    if not values:
+        return f"rows without {' and '.join(columns)}"
+    pairs = zip(columns, values, strict=True)
+    return " and ".join(
+        f"{name} '{value}'" if value else f"a blank {name}" for name, value in pairs
+    )
+
+
+def _taken(slices: Slices, rows: np.ndarray) -> Slices:
+    return {name: values[rows] for name, values in slices.items()}
+
+
+def _best_within(pattern: Pattern, rules: Sequence[Rule]) -> Rule | None:
+    """Of the rules for some of these modalities, the one that accepts the most, if any does."""
+    within = [
+        rule
+        for rule in rules
+        if rule.accepted_share
+        and rule.present != pattern
+        and all(np.less_equal(rule.present, pattern))
+    ]
+    return max(within, key=lambda rule: rule.accepted_share, default=None)
+
+
+def _scored(
+    parts: Sequence[HeldOutRows],
+    patterns: Sequence[Pattern],
+    limit: int,
+    *,
+    shuffling: bool = False,
+) -> Iterator[tuple[ScoredRows, ScoredRows | None]]:
+    """For each pattern, its rows and perhaps some of them with mismatched inputs."""
+    partial_limit = min(_PARTIAL_ROWS_IN_ALL // max(len(patterns), 1), limit)
+    # Time is spent where it matters most: with two inputs, no majority shows the wrong one.
+    mixed = [shuffling and (sum(p) == 2 or (all(p) and sum(p) > 1)) for p in patterns]
+    requests = []
+    for pattern, shuffled in zip(patterns, mixed, strict=True):
+        requests.append(requests_for(pattern, parts, limit if all(pattern) else partial_limit))
+        if shuffled:
+            few = requests_for(pattern, parts, _MOST_SHUFFLED_ROWS)
+            requests.append([request._replace(shuffled=True) for request in few])
+    by_part = (part.scored([each[n] for each in requests]) for n, part in enumerate(parts))
+    joined = map(ScoredRows.join, zip(*by_part, strict=True))
+    for shuffled in mixed:
+        yield without_unlike_masked(next(joined)), next(joined) if shuffled else None
+
+
+def _lacking_classes(data: TrainingData, timed: bool) -> tuple[str, ...]:
+    """Classes that are far rarer in calibration than in validation, or only occur in training.
+
+    The train split may have been balanced on purpose, so against it only absence counts.
+    """
+    task = data.calibration.task
+
+    def true_classes(rows: Examples) -> tuple[np.ndarray, np.ndarray]:
+        known = predictions.labelled(rows.targets)
+        return predictions.true_mask(rows.targets[known], len(task.classes)), rows.groups[known]
+
+    own, groups = true_classes(data.calibration)
+    lacking = set()
+    references = [(data.validation, _LACKING_PART)] + [(data.train, 0.0)] * (not timed)
+    for reference, part in references:
+        other, other_groups = true_classes(reference)
+        counts, others = own.sum(axis=0), other.sum(axis=0)
+        for k in np.flatnonzero((counts * len(other) <= part * others * len(own)) & (others > 0)):
+            both, members = np.r_[own[:, k], other[:, k]], np.r_[groups, other_groups]
+            scale = design_effect.worth(both, both, members, 0.1) / len(both)
+            # The chance that so few of the class's rows fall into calibration.
+            chance = betainc(scale * others[k], scale * counts[k] + 1, len(other) / len(both))
+            if chance * len(task.classes) < _LACKING_CHANCE:
+                lacking.add(task.classes[k])
+    return tuple(sorted(lacking))

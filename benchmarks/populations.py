@@ -1,0 +1,179 @@
+"""Simulated heads whose true rates are known, and how often the promises about them break.
+
+`guarantees.py simulate` runs all of them, and the tests run a few.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+
+from trustfuse.core import predictions
+from trustfuse.core.rows import Task
+from trustfuse.fuse.decisions.held_out import ScoredRows
+from trustfuse.fuse.decisions.rules import Rule, RuleFitter
+from trustfuse.fuse.decisions.settings import DecisionSettings
+from trustfuse.fuse.decisions.targets import asked_targets
+
+WAYS = ("cross-validation", "held-out", "recalibrated")
+_TRUTH_ROWS = 40_000
+_BOTH = (True, True)
+
+
+@dataclass(frozen=True)
+class Population:
+    groups: int = 600
+    size: int = 1
+    """The median number of rows in a group."""
+    inequality: float = 0.0
+    """The standard deviation of the log of the sizes."""
+    group_effect: float = 0.0
+    """That of a group's effect on the log odds of an error, which the head does not see."""
+    size_effect: float = 0.0
+    """The same for an effect that grows with the group's size."""
+    copies: int = 1
+    prior: tuple[float, ...] = (0, 0, 0)
+    """Added to the logits of the classes."""
+    sharpness: float = 3.5
+    overconfidence: float = 1.0
+    flat_error: float | None = None
+    """If given, every row's chance of being wrong, whatever its confidence."""
+    label_noise: float = 0.0
+    unseen_class: bool = False
+    """Whether a fifth of the held-out rows were scored by a model that lacked the last class."""
+    multilabel: bool = False
+    sites: tuple[float, ...] = (0,)
+    """For each value of the slice `site`, its effect on the log odds of an error."""
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def task(self) -> Task:
+        return Task(tuple("abcdefgh"[: len(self.prior)]), self.multilabel)
+
+    def sample(self, rng: np.random.Generator) -> ScoredRows:
+        largeness = rng.normal(size=self.groups)
+        members = np.repeat(np.arange(self.groups), self._sizes(largeness))
+        rows = self._rows(rng, members, largeness)
+        if self.unseen_class:
+            fold = rows.groups % 5 == 0
+            rows.probs[fold, -1] = 0
+            rows.probs[fold] /= rows.probs[fold].sum(axis=1, keepdims=True)
+        return rows.take(np.repeat(np.arange(len(rows)), self.copies))
+
+    def truth(self, rng: np.random.Generator) -> ScoredRows:
+        """Independent rows. Each comes from a group that is drawn in proportion to its size."""
+        largeness = rng.normal(size=10 * _TRUTH_ROWS)
+        sizes = self._sizes(largeness)
+        largeness = rng.choice(largeness, _TRUTH_ROWS, p=sizes / sizes.sum())
+        return self._rows(rng, np.arange(_TRUTH_ROWS), largeness)
+
+    def _sizes(self, largeness: np.ndarray) -> np.ndarray:
+        return np.ceil(self.size * np.exp(self.inequality * largeness)).astype(int)
+
+    def _rows(self, rng: np.random.Generator, members: np.ndarray, large: np.ndarray) -> ScoredRows:
+        count, site = len(members), rng.integers(len(self.sites), size=len(members))
+        effects = self.group_effect * rng.normal(size=len(large)) + self.size_effect * large
+        effect = effects[members] + np.array(self.sites)[site]
+        logits = self.sharpness * rng.normal(size=(count, len(self.prior))) + self.prior
+        if self.multilabel:
+            probs = expit(self.overconfidence * logits)
+            flipped = rng.random(logits.shape) < expit(effect[:, None] - np.abs(logits))
+            targets = ((logits > 0) ^ flipped).astype(np.int8)
+        else:
+            probs, said = softmax(self.overconfidence * logits, axis=1), logits.argmax(axis=1)
+            chance = expit(effect - logit(softmax(logits, axis=1).max(axis=1)))
+            chance = self.flat_error or self.label_noise + (1 - self.label_noise) * chance
+            others = logits + rng.gumbel(size=logits.shape)
+            others[np.arange(count), said] = -np.inf
+            targets = np.where(rng.random(count) < chance, others.argmax(axis=1), said)
+        # Damage scores differ by group as well, and are higher where the head errs.
+        damage = rng.normal(size=count) + effect / 2 + predictions.wrong(probs, targets) / 2
+        alike = np.zeros(count, bool)
+        return ScoredRows(
+            probs, targets, members, alike, {"damage": damage}, {"site": site.astype(str)}
+        )
+
+
+class Outcome(NamedTuple):
+    """Shares of the draws, or means over them."""
+
+    broken: float
+    """Draws in which any promise about accepted rows is false."""
+    accepted: float
+    coverage: float
+    flagged: float
+    too_many_flags: float
+
+
+def simulate(population: Population, way: str, draws: int, seed: int = 0) -> Outcome:
+    rng, settings = np.random.default_rng(seed), DecisionSettings(**population.settings)
+    truth = population.truth(rng)
+    fitter = RuleFitter(settings, population.task, cross_fitted=way == "cross-validation")
+    found = []
+    for _ in range(draws):
+        rows = population.sample(rng)
+        rule = fitter.fit(_BOTH, rows if fitter.cross_fitted else population.sample(rng), rows)
+        found.append(_judged(fitter.renewed(rule, rows) if way == WAYS[2] else rule, fitter, truth))
+    return Outcome(*np.mean(found, axis=0).tolist())
+
+
+def _judged(rule: Rule, fitter: RuleFitter, truth: ScoredRows) -> Outcome:
+    settings, unflagged = fitter.settings, truth.within(rule.limits)
+    targets, broken, accepted, covered = asked_targets(settings, fitter.task), False, 0, 0
+    for thresholds, _, part in rule.divided(len(truth), truth.slices, settings.promise_slices):
+        rows = truth.take(part) if settings.promise_slices else truth
+        sets = (rows.probs >= thresholds.floors) | predictions.predicted_mask(
+            rows.probs, fitter.task.multilabel
+        )
+        covered += predictions.covered(sets, rows.targets).sum()
+        if thresholds.threshold is None:
+            continue
+        taken = unflagged[part] & (thresholds.stopped_by(rows.probs, targets) == "")
+        accepted += taken.sum()
+        for target in targets:
+            counted, failed = target.outcomes(rows.probs, rows.targets)
+            total = (counted if target.kind == "recall" else counted & taken).sum()
+            broken |= (failed & taken).sum() > target.limit * total
+    flagged = 1 - unflagged.mean()
+    shares = accepted / len(truth), covered / len(truth)
+    return Outcome(broken, *shares, flagged, flagged > settings.false_alarms)
+
+
+_RARE = {"prior": (0, -5), "sharpness": 2.5, "groups": 2000}
+_TARGETS = {"targets": {"b": {"recall": 0.9}, "a": {"precision": 0.98}}}
+
+POPULATIONS = {
+    "40 rows": Population(groups=40),
+    "150 rows": Population(groups=150),
+    "600 rows": Population(),
+    "3,000 rows": Population(groups=3000),
+    "600 rows, overconfident": Population(overconfidence=3),
+    "600 rows, 6% wrong labels": Population(label_noise=0.06),
+    "600 rows, 10.5% error at every threshold": Population(flat_error=0.105),
+    "150 rows, 10.5% error at every threshold": Population(groups=150, flat_error=0.105),
+    "100 rows, 6 copies each": Population(groups=100, copies=6),
+    "3 groups of 200": Population(3, 200, group_effect=0.7),
+    "6 groups of 100": Population(6, 100, group_effect=0.7),
+    "20 groups of 60": Population(20, 60, group_effect=0.5),
+    "20 groups of 60, strong effects": Population(20, 60, group_effect=1.5),
+    "10 unequal groups": Population(10, 40, inequality=1, group_effect=1),
+    "30 unequal groups": Population(30, 20, inequality=1, group_effect=1),
+    "300 very unequal groups": Population(300, 2, inequality=1.5, group_effect=0.7),
+    "100 unequal groups, large ones harder": Population(100, 6, 1, 0.5, size_effect=0.4),
+    "a class missing from a fold": Population(prior=(0, 0, -4), unseen_class=True),
+    "multi-label": Population(sharpness=9, multilabel=True),
+    "rare class, recall and precision": Population(**_RARE, settings=_TARGETS),
+    "the same in 40 groups": Population(
+        **(_RARE | {"groups": 40}), size=50, group_effect=0.5, settings=_TARGETS
+    ),
+    "multi-label, recall and precision": Population(
+        2000,
+        sharpness=9,
+        multilabel=True,
+        settings={"targets": {"b": {"recall": 0.99, "precision": 0.97}}},
+    ),
+    "3 slices, one harder": Population(
+        1500, sites=(0, 0, 1.5), settings={"promise_slices": ["site"]}
+    ),
+}

@@ -1,0 +1,80 @@
+"""Patterns of present modalities: which ones get thresholds, and which rows stand for each."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from trustfuse.core.predictions import labelled
+from trustfuse.fuse.decisions.held_out import HeldOutRows, Pattern, Request, ScoredRows
+
+_MOST_PATTERNS = 64
+_COMMONEST = 32
+# So many rows of its own leave a pattern little to gain from others.
+_PLENTY_OF_ROWS, _ENOUGH_GROUPS = 1000, 100
+# In standard errors.
+_CLEAR_DIFFERENCE = 2.0
+
+
+def by_pattern(present: np.ndarray) -> Iterator[tuple[Pattern, np.ndarray]]:
+    """Each pattern that occurs, with its rows."""
+    packed = np.packbits(np.ascontiguousarray(present), axis=1)
+    codes = packed.view(f"V{packed.shape[1]}")[:, 0]
+    order = np.argsort(codes, kind="stable")
+    starts = np.unique(codes[order], return_index=True)[1]
+    for rows in np.split(order, starts)[1:]:
+        yield tuple(present[rows[0]].tolist()), rows
+
+
+def patterns_to_calibrate(present: np.ndarray) -> list[Pattern]:
+    """All of them or, of very many: those that lack the fewest, one alone, and the commonest."""
+    count = present.shape[1]
+    found: list[Pattern] = []
+    for lacking in range(count):
+        absences = list(
+            itertools.islice(itertools.combinations(range(count), lacking), count + _MOST_PATTERNS)
+        )
+        if lacking > 1 and len(found) + len(absences) > _MOST_PATTERNS:
+            break
+        found += [tuple(number not in absent for number in range(count)) for absent in absences]
+    common = sorted(by_pattern(present), key=lambda each: -len(each[1]))[:_COMMONEST]
+    found += [*map(tuple, np.eye(count, dtype=bool).tolist()), *dict(common)]
+    return [pattern for pattern in dict.fromkeys(found) if any(pattern)]
+
+
+def requests_for(pattern: Pattern, parts: Sequence[HeldOutRows], limit: int) -> list[Request]:
+    """For each part, its share of at most `limit` labelled rows that have these modalities.
+
+    The pattern's own rows come first. Unless they are plenty, fuller rows are added.
+    """
+    present = np.concatenate([part.present for part in parts])
+    known = np.concatenate([labelled(part.examples.targets) for part in parts])
+    groups = np.concatenate([part.examples.groups for part in parts])
+    own = known & (present == pattern).all(axis=1)
+    fuller = known & (present >= pattern).all(axis=1) & ~own
+    if own.sum() >= _PLENTY_OF_ROWS and len(np.unique(groups[own])) >= _ENOUGH_GROUPS:
+        fuller[:] = False
+    rng, chosen = np.random.default_rng(0), np.zeros(len(own), bool)
+    chosen[np.concatenate([rng.permutation(np.flatnonzero(m)) for m in (own, fuller)])[:limit]] = 1
+    ends = np.cumsum([len(part.examples) for part in parts])
+    return [Request(pattern, np.flatnonzero(mask)) for mask in np.split(chosen, ends[:-1])]
+
+
+def without_unlike_masked(rows: ScoredRows) -> ScoredRows:
+    """Masked rows stand for a pattern only if its own rows do not show that absence matters.
+
+    Where its own rows are few and easier, the masked ones err on the safe side, and stay.
+    """
+    own = ~rows.masked
+    if own.all() or not own.any():
+        return rows
+    chance = np.sqrt(1 / own.sum() + 1 / (~own).sum())
+    harder = np.array(
+        [
+            (loss[own].mean() - loss[~own].mean()) / max(loss.std() * chance, 1e-9)
+            for loss in (rows.wrong(), 1 - rows.confidence_in_truth())
+        ]
+    )
+    enough = len(np.unique(rows.groups[own])) >= _ENOUGH_GROUPS
+    differs = (np.abs(harder) if enough else harder).max() > _CLEAR_DIFFERENCE
+    return rows.take(own) if differs else rows
