@@ -1,11 +1,13 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import stats
 from sklearn import metrics as reference
 from sklearn.calibration import calibration_curve
 
+from trustfuse.core.bootstrap import Bootstrap, ConfidenceInterval
 from trustfuse.core.rows import UNKNOWN
-from trustfuse.evaluate.bootstrap import Bootstrap
 from trustfuse.evaluate.metrics import (
     ALL_METRICS,
     Outcomes,
@@ -18,7 +20,7 @@ from trustfuse.evaluate.metrics import (
     spearman,
     symmetric_kl,
 )
-from trustfuse.evaluate.report.comparison import ConfidenceInterval, holm
+from trustfuse.evaluate.report.comparison import holm
 
 
 def calibrated(rows=500, classes=4, seed=0):
@@ -126,7 +128,9 @@ def test_the_bootstrap_error_is_the_binomial_one_for_the_number_of_groups(groups
     distinct = calibrated(groups)
     group_of = np.repeat(np.arange(groups), copies)
     outcomes = Outcomes(distinct.probs[group_of], distinct.targets[group_of])
-    deviations = Bootstrap(np.arange(len(group_of)), group_of).deviations(outcomes, "accuracy")
+    deviations = Bootstrap(np.arange(len(group_of)), group_of).deviations(
+        partial(outcomes.measure_rows, "accuracy")
+    )
     right = outcomes.measure("accuracy")
     assert deviations.std() == pytest.approx(np.sqrt(right * (1 - right) / groups), rel=0.15)
 

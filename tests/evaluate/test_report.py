@@ -28,13 +28,12 @@ def opening(tmp_path, heads, protocols=RISK):
     return study, {answer.question: answer for answer in answers(study)}
 
 
-def test_the_head_is_chosen_on_validation_rows_even_if_it_loses_on_test_rows(tmp_path):
+def test_the_head_is_chosen_on_held_out_rows_even_if_it_loses_on_test_rows(tmp_path):
     bench = small_bench()
     weak = recorded(bench.references["image"][0], "weak", validation={"accuracy": 0.99})
     _, said = opening(tmp_path, [bench.heads[0], weak])
     assert said["Which head should I use?"].short == "weak"
     assert "behind" in said["Which head should I use?"].detail
-    assert "doubt this choice" in said["Which head should I use?"].detail
     assert said["Does fusion beat one modality?"].short != "Yes"
 
 
@@ -146,3 +145,12 @@ def test_the_manuals_own_protocol_runs_and_is_reported(tmp_path, monkeypatch):
     assert own.values("tmc", "scaled", "accuracy") == risk.values("tmc", "clean", "accuracy") != []
     build_report(project)
     assert "Every feature is multiplied by 1" in project.report_file.read_text()
+
+
+def test_the_report_names_the_model_that_ships_though_another_scores_higher(tmp_path):
+    concat = small_bench().heads[0]
+    heads = [
+        recorded(concat, n, validation={"accuracy": a}) for n, a in (("lucky", 0.9), ("trust", 0.8))
+    ]
+    study, said = opening(tmp_path, heads)
+    assert said["Which head should I use?"].short == study.methods[0] == "trust"

@@ -11,6 +11,7 @@ from trustfuse.core.project import REFERENCES, Project
 from trustfuse.evaluate.bench import Bench
 from trustfuse.evaluate.protocol import parse_protocol, protocol_name
 from trustfuse.evaluate.run import by_modality, record
+from trustfuse.fuse.model_selection import choose_model
 from trustfuse.fuse.training.settings import TrainSettings
 from trustfuse.fuse.training.train import train_method
 
@@ -71,6 +72,8 @@ def with_test(bench, test, **other_splits):
 def run(bench, folder, name, **options):
     sizes = {"validation": len(bench.all_validation), "test": len(bench.encoded.splits["test"])}
     provenance = {"protocol": protocol_name(name, options), "encoders": {}, "splits": sizes}
+    scores = {m.name: m.record["validation"][bench.metric] or 0 for m in bench.heads}
+    provenance["shipped"] = vars(choose_model(scores, {}, bench.metric))
     return record(parse_protocol(name, options), bench, folder, provenance)
 
 

@@ -15,7 +15,7 @@ app = typer.Typer()
 
 Method = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="By default trust, or else the best on validation rows."),
+    typer.Option(metavar="NAME", help="By default trust, unless another is clearly better."),
 ]
 ModelFolder = Annotated[
     Path | None,

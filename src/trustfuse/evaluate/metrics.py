@@ -111,6 +111,9 @@ class Outcomes:
             return selection.METRICS[name](self.probs, self.targets)
         return _FURTHER[name](self)
 
+    def measure_rows(self, name: str, rows: np.ndarray) -> float:
+        return Outcomes(self.probs[rows], self.targets[rows]).measure(name)
+
     def measure_all(self, names: Iterable[str]) -> dict[str, float]:
         return {name: self.measure(name) for name in dict.fromkeys(names)}
 

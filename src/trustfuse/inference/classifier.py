@@ -27,7 +27,7 @@ from trustfuse.data.splits.drawing import in_proportion, units_for_train
 from trustfuse.data.splits.links import RowLinks
 from trustfuse.fuse.decisions.drift import sample_rows
 from trustfuse.fuse.decisions.shift import check_batch
-from trustfuse.fuse.heads.registry import HEAD_KEY
+from trustfuse.fuse.heads.registry import DEFAULT_HEAD, HEAD_KEY
 from trustfuse.fuse.saved import load_models, read_manifest, save_models
 from trustfuse.fuse.scaling import blocks
 from trustfuse.fuse.training.folds import FEWEST_GROUPS
@@ -41,7 +41,7 @@ from trustfuse.inference.features import (
     Features,
     table_or_dict,
 )
-from trustfuse.inference.loading import DEFAULT_HEAD, allow_own_code
+from trustfuse.inference.loading import allow_own_code
 from trustfuse.inference.output import prediction_table
 
 _HELD_OUT = 0.3

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 from typing import Any, Self
 
 from trustfuse.core.errors import UserError, suggestion
@@ -18,10 +17,10 @@ from trustfuse.extract.pins import Pin, Pins
 from trustfuse.extract.selection import EncoderSpec
 from trustfuse.fuse.heads.registry import head_name
 from trustfuse.fuse.model import Model
+from trustfuse.fuse.model_selection import shipped_model
 from trustfuse.fuse.saved import MANIFEST, WEIGHTS, load_models, read_manifest
 from trustfuse.inference.input_settings import InputSettings, own_head_code
 
-DEFAULT_HEAD = "trust"
 ENCODERS_FOLDER, CODE_FOLDER = "encoders", "code"
 
 
@@ -145,21 +144,9 @@ def _project_at(start: Path) -> Project | None:
 
 def _method_folder(project: Project, method: str | None) -> tuple[Path, str]:
     runs = project.params.methods
-    if method is not None:
-        if method.startswith(f"{REFERENCES}-"):
-            return project.method_folder(REFERENCES), method
-        if method not in runs:
-            raise UserError(f"params.yaml has no method '{method}'. {suggestion(method, runs)}")
-        return project.method_folder(method), method
-    trained = [run for run in runs if (project.method_folder(run) / MANIFEST).is_file()]
-    if not trained:
-        raise UserError(f"{project.root} has no trained method. Run `dvc repro` or `dvc pull`.")
-    if DEFAULT_HEAD in trained:
-        return project.method_folder(DEFAULT_HEAD), DEFAULT_HEAD
-    best = max(trained, key=lambda run: _validation_score(project.method_folder(run)))
-    return project.method_folder(best), best
-
-
-def _validation_score(folder: Path) -> float:
-    records = [entry["record"] for entry in read_manifest(folder)["models"]]
-    return fmean(record["validation"][record["metric"]] or 0.0 for record in records)
+    method = shipped_model(project).method if method is None else method
+    if method.startswith(f"{REFERENCES}-"):
+        return project.method_folder(REFERENCES), method
+    if method not in runs:
+        raise UserError(f"params.yaml has no method '{method}'. {suggestion(method, runs)}")
+    return project.method_folder(method), method

@@ -93,7 +93,7 @@ def load(
 ) -> Predictor:
     """A trained project's head, or an export.
 
-    By default `method` is `trust` if that is trained, and else the best on validation rows. A head
+    By default `method` is the model that ships: `trust`, unless another is clearly better. A head
     or an encoder of your own is imported only if `trust_code` is true or lists it.
     """
     return Predictor(LoadedModel.find(Path(folder), method, trust_code))

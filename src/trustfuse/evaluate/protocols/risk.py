@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,13 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trustfuse.core import predictions
+from trustfuse.core.bootstrap import Bootstrap
 from trustfuse.core.conditions import CLEAN
 from trustfuse.core.files import replacing
 from trustfuse.core.latents import Examples
 from trustfuse.core.predictions import Prediction
 from trustfuse.core.rows import UNKNOWN
 from trustfuse.evaluate.bench import Bench, NotApplicableError
-from trustfuse.evaluate.bootstrap import Bootstrap
 from trustfuse.evaluate.findings import Findings, Run
 from trustfuse.evaluate.metrics import ALL_METRICS, Outcomes, pearson, quantile_bins
 from trustfuse.evaluate.protocol import Protocol
@@ -52,7 +53,7 @@ class Risk(Protocol):
                 prediction = model.predict(test.latents, detailed=False)
                 outcomes = Outcomes(prediction.probs[labelled], test.targets[labelled])
                 _score(findings, model, bench.unseen(model), outcomes, prediction.risk[labelled])
-                deviations = bootstrap.deviations(outcomes, bench.metric)
+                deviations = bootstrap.deviations(partial(outcomes.measure_rows, bench.metric))
                 findings.tabulate("bootstrap", model, deviation=deviations)
                 _tabulate_errors(findings, model, test, prediction)
                 if keep:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from trustfuse.core.bootstrap import ALPHA, ConfidenceInterval
 from trustfuse.core.conditions import CLEAN
-from trustfuse.core.rows import VALIDATION
 from trustfuse.evaluate.perturbations import SHUFFLED
-from trustfuse.evaluate.report.comparison import ALPHA, ConfidenceInterval, estimate
+from trustfuse.evaluate.report.comparison import estimate
 from trustfuse.evaluate.report.measures import SHARE, measure_of
 from trustfuse.evaluate.report.results import Result, Stat, Study
 
@@ -49,30 +49,12 @@ def weakest_classes(risk: Result, method: str) -> list[int]:
 
 
 def _which_head(study: Study) -> Answer:
-    measure, score, risk = (
-        measure_of(study.metric),
-        study.validation(study.chosen),
-        study.first("risk"),
-    )
-    if len(study.heads) < 2:
-        detail = "No other head was trained."
-    elif score is None:
-        detail = f"The validation rows leave {measure.name} undefined, so this is the first listed."
-    else:
-        runner_up = study.heads[1]
-        detail = (
-            f"Of {len(study.heads)} heads it has the best {measure.name} on validation rows, "
-            f"{measure.amount(score.mean)}. Next is {runner_up}"
+    detail = f"Predictions and exports use it. {study.about['shipped']['reason']}"
+    risk = study.first("risk")
+    if risk and study.heads[1:] and (gap := estimate(risk, study.chosen, less=study.heads[1])):
+        detail += (
+            f" Against {study.heads[1]}, the best of the others, on test rows {_gap(study, gap)}."
         )
-        gap = estimate(risk, study.chosen, less=runner_up) if risk else None
-        detail += f"; on test rows {_gap(study, gap)}." if gap else "."
-        if gap and gap.value < 0 and gap.p < ALPHA:
-            detail += (
-                f" So doubt this choice: it rests on {study.splits[VALIDATION]:,} validation rows, "
-                "on which heads also pick their epochs."
-            )
-        if "trust" in study.heads[1:]:
-            detail += f" Predictions use trust unless you pass --method {study.chosen}."
     return Answer("Which head should I use?", study.chosen, detail)
 
 
@@ -132,7 +114,7 @@ def _fusion(study: Study) -> Answer | None:
         return None
     short = "No clear difference" if gap.p >= ALPHA else "Yes" if gap.value > 0 else "No"
     detail = (
-        f"The best single modality on validation rows is {study.alone(single)}, which scores "
+        f"The best single modality on held-out rows is {study.alone(single)}, which scores "
         f"{measure_of(study.metric).amount(alone.mean)} on test rows. Against it, "
         f"{_gap(study, gap)}."
     )

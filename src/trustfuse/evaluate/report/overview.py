@@ -1,7 +1,7 @@
 """One line for each method: the table that opens the page and ends the run."""
 
 from trustfuse.core.conditions import CLEAN
-from trustfuse.core.rows import TEST, VALIDATION
+from trustfuse.core.rows import TEST
 from trustfuse.evaluate.perturbations import SHUFFLED
 from trustfuse.evaluate.report.answer import worst_condition
 from trustfuse.evaluate.report.blocks import Cell, Number, ReportTable
@@ -11,7 +11,7 @@ from trustfuse.evaluate.report.results import Stat, Study
 
 def overview(study: Study) -> ReportTable:
     measure = measure_of(study.metric)
-    kinds = {"Validation": measure, "Clean": measure, "Worst damage": measure}
+    kinds = {"Held out": measure, "Clean": measure, "Worst damage": measure}
     kinds |= {"ECE": measure_of("ece"), "Mismatch AUROC": measure_of("auroc")}
     stats = {
         method: dict(zip(kinds, _stats(study, method), strict=True)) for method in study.methods
@@ -22,7 +22,8 @@ def overview(study: Study) -> ReportTable:
         for method, found in stats.items()
     ]
     caption = (
-        f"Sorted by validation score ({study.splits.get(VALIDATION, 0):,} rows). The other columns "
+        "The model that ships is first. “Held out” is the score on rows outside the test split "
+        "that the model had not learnt from. The other columns "
         f"are on the test split ({study.splits.get(TEST, 0):,} rows, or a sample of them). “Worst "
         "damage” is the score under the condition that cost the method most. Mean ± deviation "
         "over seeds; frozen encoders."
@@ -41,7 +42,8 @@ def overview_text(study: Study) -> str:
         "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])
         for name, *numbers in lines
     ]
-    return "\n".join([table.title, *aligned, f"Best on validation rows: {study.chosen}"])
+    shipped = f"The model that ships is {study.chosen}. {study.about['shipped']['reason']}"
+    return "\n".join([table.title, *aligned, shipped])
 
 
 def _stats(study: Study, method: str) -> list[Stat | None]:

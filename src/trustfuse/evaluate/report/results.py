@@ -39,7 +39,7 @@ class Result:
         path = project.protocol_folder(name) / FINDINGS_FILE
         try:
             found = json.loads(path.read_bytes())
-            if found["format"] != FORMAT_VERSION:
+            if found["format"] != FORMAT_VERSION or "shipped" not in found:
                 raise ValueError("another version of trustfuse wrote it")
         except (OSError, ValueError, KeyError) as error:
             raise UserError(f"{path} cannot be read ({error}). Run `dvc repro`.") from None
@@ -124,10 +124,11 @@ class Study:
 
     @cached_property
     def methods(self) -> list[str]:
-        """The heads and then the single modalities, each with the best on validation rows first."""
+        """The one that ships, the other heads and the single modalities, by held-out score."""
 
-        def rank(method: str) -> tuple[bool, float]:
-            return self.alone(method) is not None, -(self.validation(method) or Stat(0)).mean
+        def rank(method: str) -> tuple[bool, bool, float]:
+            score = (self.validation(method) or Stat(0)).mean
+            return method != self.chosen, self.alone(method) is not None, -score
 
         return sorted(self.about["methods"], key=rank)
 
@@ -146,7 +147,8 @@ class Study:
 
     @property
     def chosen(self) -> str:
-        return self.methods[0]
+        """The model that ships."""
+        return self.about["shipped"]["method"]
 
     def best_single(self, excluding: Iterable[Condition] = ()) -> str | None:
         """The reference that validation picks, among those that this damage leaves alone."""

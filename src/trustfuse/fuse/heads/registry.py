@@ -22,6 +22,7 @@ HEADS: "Registry[Head]" = Registry(
     },
 )
 
+DEFAULT_HEAD = "trust"
 HEAD_KEY = "head"
 
 

@@ -15,6 +15,7 @@ from trustfuse.evaluate.run import by_modality, record
 from trustfuse.fuse.heads.registry import head_name
 from trustfuse.fuse.held_out import read_held_out
 from trustfuse.fuse.model import Model
+from trustfuse.fuse.model_selection import shipped_model
 from trustfuse.fuse.saved import load_models, read_manifest
 from trustfuse.store.dvc.tracking import stage_in_git
 from trustfuse.store.index import Index
@@ -53,6 +54,7 @@ def _run_protocol(project: Project, run_name: str) -> list[str]:
     )
     provenance = {
         "protocol": protocol_name(run_name, runs[run_name]),
+        "shipped": vars(shipped_model(project)),
         "encoders": index.encoders,
         "splits": _split_sizes(training) | _split_sizes(index),
     }

@@ -48,7 +48,7 @@ def comparison_section(study: Study, risk: Result, reference: str) -> Iterator[S
         numbers += [Stat(gap.value), Stat(gap.margin)]
         p_value = Number(Stat(p), Measure("p"))
         rows.append([method, verdict(gap, p), *(Number(n, measure) for n in numbers), p_value])
-    columns = ["Method", "Verdict", "Validation", "Test", "Difference", "95% margin", "Corrected p"]
+    columns = ["Method", "Verdict", "Held out", "Test", "Difference", "95% margin", "Corrected p"]
     caption = (
         f"A paired bootstrap over {risk.found['facts']['groups']:,} groups of rows. The p-values "
         f"are corrected for {len(gaps)} comparisons by Holm's method; the margins are not. "
