@@ -1,11 +1,14 @@
 """The `decisions` protocol, and its place in the report."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from support import benches
 from trustfuse.evaluate.report.build import build_report
 from trustfuse.evaluate.report.previews import rows_to_preview
-from trustfuse.evaluate.report.results import Result
+from trustfuse.evaluate.report.results import Result, Study
+from trustfuse.evaluate.report.sections.decisions import section
 
 
 def test_it_scores_the_heads_own_decisions_and_the_report_shows_them(tmp_path):
@@ -32,3 +35,20 @@ def test_it_scores_the_heads_own_decisions_and_the_report_shows_them(tmp_path):
     assert "How much can it decide alone, at 10% error?" in page and "Sent to review" in page
     shown = rows_to_preview(project)
     assert shown and all(f"<code>{id_}</code>" in page for id_ in shown) and "Why:" in page
+
+
+def test_the_report_shows_the_decisions_for_each_class_and_slice(tmp_path):
+    bench = benches.small_bench(noise=1.6)
+    sites = np.where(np.arange(len(bench.test)) < 50, "north", "").astype(object)
+    test = replace(bench.test, slices={"site": sites})
+    protocols = {"decisions": {"conditions": []}}
+    study = Study.read(
+        benches.evaluated_project(tmp_path, benches.with_test(bench, test), protocols)
+    )
+    tables = {table.title: table for table in section(study, study.first("decisions")).tables}
+    accepted = next(m for m in bench.heads if m.name == study.chosen).decide(test.latents).accepted
+    blank, north = tables[f"Decisions of {study.chosen} by site"].rows
+    assert (blank[0], north[0], str(north[1])) == ("(blank)", "north", "50")
+    assert str(north[2]) == f"{100 * accepted[:50].mean():.1f}"
+    first = tables[f"Decisions of {study.chosen} by class"].rows[0]
+    assert str(first[2]) == f"{100 * accepted[test.targets == 0].mean():.1f}"

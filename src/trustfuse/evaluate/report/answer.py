@@ -100,8 +100,8 @@ def _accepted(study: Study) -> Answer | None:
         detail += f", and {SHARE.amount(error.mean)} of those are wrong"
     detail += ". The rest go" if share.mean else ", all go"
     detail += f" to review. {result.blocks('promise', study.chosen)[0]['text']}"
-    asked = 100 * result.found["facts"]["asked"]["max_error"]
-    question = f"How much can it decide alone, at {asked:g}% error?"
+    asked = result.found["facts"]["asked"]["max_error"]
+    question = f"How much can it decide alone{f', at {100 * asked:g}% error' * (asked < 1)}?"
     return Answer(question, f"{SHARE.amount(share.mean)} accepted", detail)
 
 

@@ -151,7 +151,7 @@ class Study:
         return self.about["shipped"]["method"]
 
     def best_single(self, excluding: Iterable[Condition] = ()) -> str | None:
-        """The reference that validation picks, among those that this damage leaves alone."""
+        """The best reference on held-out rows, among those that this damage leaves alone."""
         unusable = {None, *(condition.modality for condition in excluding)}
         return next((method for method in self.methods if self.alone(method) not in unusable), None)
 

@@ -14,7 +14,7 @@ class ReportSettings(Options):
     reference: str | None = None
     """The method that the others are compared with. By default, the best single modality."""
     highlight: tuple[str, ...] = ()
-    """Heads that get a colour in the charts even if others do better on validation rows."""
+    """Heads that get a colour in the charts even if others do better on held-out rows."""
     previews: bool | Literal["demo"] = False
     """Whether the page shows rows' own text and thumbnails, rather than their ids alone. `demo`
     shows them only while the data is the demo's, so that pointing it at a table leaks nothing."""

@@ -16,7 +16,7 @@ def section(study: Study, result: Result) -> Section:
     (suspect,) = set(result.conditions) - {CLEAN}
     intro = (
         f"{result.conditions[suspect]['rule']} A head rejects a row whose score is above a "
-        f"threshold that {100 * result.found['options']['false_alarms']:g}% of clean validation "
+        f"threshold that {100 * result.found['options']['false_alarms']:g}% of clean held-out "
         "rows exceed."
     )
     own = [

@@ -30,7 +30,7 @@ def section(study: Study) -> Section:
     columns = [
         "Method",
         "Head",
-        f"{measure.title}, validation",
+        f"{measure.title}, held out",
         "Parameters",
         "Seeds",
         "Damage in training",

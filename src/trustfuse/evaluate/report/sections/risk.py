@@ -58,7 +58,7 @@ def _tiers(study: Study, result: Result) -> Chart:
         plot.series(range(len(TIERS)), stats, measure, **style)
     plot.axes.set_xticks(range(len(TIERS)), TIERS)
     plot.axes.set(xlim=(-0.25, len(TIERS) - 0.75))
-    caption = "Tiers are validation terciles of each head's own risk score; steeper is better. "
+    caption = "Tiers are held-out terciles of each head's own risk score; steeper is better. "
     return Chart("Error by risk tier", caption + provenance(study, result, [CLEAN]), plot.figure)
 
 
@@ -90,7 +90,7 @@ def _coverage(study: Study, result: Result) -> tuple[Chart, dict[str, Any]]:
         point["left"], point["bottom"] = (
             (100 * to_figure.transform((point["x"], point["y"]))).round(2).tolist()
         )
-    caption = "The most confident rows are accepted; thresholds come from validation rows. "
+    caption = "The most confident rows are accepted; thresholds come from held-out rows. "
     caption += provenance(study, result, [CLEAN], one_seed=True)
     chart = Chart("Error against coverage", caption, plot.figure, on_page=False)
     return chart, {"chart": chart, "rows": rows, "curves": list(curves.items())}
