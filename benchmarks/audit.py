@@ -1,19 +1,21 @@
-"""Plant four kinds of fault in an extracted project's rows, and see how well `audit` finds them.
+"""Audit an extracted project as it is, then with four kinds of fault planted in its rows.
 
-    python benchmarks/audit.py PROJECT [--repeats 3]
+    python benchmarks/audit.py PROJECT [--repeats 3] [--cleanlab]
 
-Each kind goes into 5% of the rows. Damage is drawn from the conditions under `extract.damage`; the
-audit learns only from those that a new project would list. Needs `pip install cleanlab`.
+Each kind goes into 5% of the rows. Damage is drawn from the conditions under `extract.damage`, of
+which the audit learns only from those that a new project would list; from `MISTAKES` in a table's
+numbers; and from noise in ready-made features. `--cleanlab` needs `pip install cleanlab`.
 """
 
 import argparse
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
-from cleanlab.rank import get_label_quality_scores
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 from sklearn.model_selection import GroupKFold, cross_val_predict
@@ -23,36 +25,81 @@ from trustfuse.audit.findings import (
     DAMAGED_INPUT,
     DUPLICATE,
     KINDS,
-    MISMATCHED_PAIR,
     WRONG_LABEL,
     Finding,
     audit_rows,
 )
+from trustfuse.audit.layout import Layout
 from trustfuse.core.conditions import Condition
 from trustfuse.core.latents import Examples
 from trustfuse.core.project import TRAINING_INDEX, Project
 from trustfuse.fuse.training.settings import TrainSettings
-from trustfuse.pipeline.audit import extracted_rows
+from trustfuse.pipeline.audit import extracted_rows, feature_layouts, tally
 from trustfuse.pipeline.scaffold import default_damage
 from trustfuse.store.index import Index
 
 SHARE = 0.05
 COPY_NOISE = 0.05
-"""Of each feature's deviation: copies are not exact, and keep no group that gives them away."""
+"""Of each feature's deviation: copies are exact only in a table, and keep no group."""
 CLEANLAB_METHODS = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
+MISTAKES = {"-5": lambda x: -5, "x1000": lambda x: 1000 * x, "999": lambda x: 999}
+
+Damage = Callable[[int], np.ndarray]
+"""From a row's number to one modality's damaged features."""
+
+
+def damages(
+    clean: Examples,
+    damaged: Mapping[Condition, Examples],
+    layouts: Mapping[str, Layout],
+    rng: np.random.Generator,
+) -> dict[tuple[str, str], Damage]:
+    """By modality and name."""
+
+    def encoded(copies: Examples, name: str, row: int) -> np.ndarray:
+        return copies.latents.values[name][np.flatnonzero(copies.ids == clean.ids[row])][0]
+
+    def mistake(name: str, how: str, row: int) -> np.ndarray:
+        numbers = clean.latents.values[name][:, : len(layouts[name].columns)]
+        # Where 999 is an ordinary value, nobody would write it for a missing one.
+        fitting = (numbers[row] > 0) & ((how != "999") | (np.nanmax(numbers, axis=0) < 500))
+        features, column = (
+            clean.latents.values[name][row].copy(),
+            rng.choice(np.flatnonzero(fitting)),
+        )
+        features[column] = MISTAKES[how](features[column])
+        return features
+
+    def noisy(name: str, row: int) -> np.ndarray:
+        matrix = clean.latents.values[name]
+        return matrix[row] + rng.normal(scale=2 * matrix.std(axis=0))
+
+    found: dict[tuple[str, str], Damage] = {
+        (c.modality, str(c)): partial(encoded, copies, c.modality) for c, copies in damaged.items()
+    }
+    for name, layout in layouts.items():
+        if layout.columns:
+            found |= {(name, f"{name}:{how}"): partial(mistake, name, how) for how in MISTAKES}
+        elif layout.kind == "features":
+            found[name, f"{name}:noise"] = partial(noisy, name)
+    return found
 
 
 def plant(
-    clean: Examples, damaged: Mapping[Condition, Examples], rng: np.random.Generator
+    clean: Examples,
+    damaged: Mapping[Condition, Examples],
+    layouts: Mapping[str, Layout],
+    rng: np.random.Generator,
 ) -> tuple[Examples, pd.DataFrame]:
     """The rows with faults, and each one's `kind`, damage and true label."""
     count = round(SHARE * len(clean))
-    places = {c: pd.Index(own.ids).get_indexer(clean.ids) for c, own in damaged.items()}
-    spoilt = rng.choice(np.flatnonzero(next(iter(places.values())) >= 0), count, replace=False)
+    has_copies = np.isin(clean.ids, next(iter(damaged.values()), clean).ids)
+    spoilt = rng.choice(np.flatnonzero(has_copies), count, replace=False)
     others = rng.permutation(np.setdiff1d(np.arange(len(clean)), spoilt))
     mislabelled, mismatched, copied, donors = others[: 4 * count].reshape(4, count)
     rows = clean.take(np.concatenate([np.arange(len(clean)), copied]))
     copies, values = np.arange(len(clean), len(rows)), rows.latents.values
+    mismatched = mismatched if len(values) > 1 else mismatched[:0]
     truth = pd.DataFrame({"kind": "", "damage": "", "label": rows.targets.copy()})
     for kind, members in zip(KINDS, (mislabelled, mismatched, spoilt, copies), strict=True):
         truth.loc[members, "kind"] = kind
@@ -61,16 +108,15 @@ def plant(
     classes = len(rows.task.classes)
     rows.targets[mislabelled] += rng.integers(1, classes, count)
     rows.targets[mislabelled] %= classes
-    for row, donor in zip(mismatched, donors, strict=True):
+    for row, donor in zip(mismatched, donors, strict=False):
         matrix = values[rng.choice(list(values))]
         matrix[row] = matrix[donor]
-    for turn, row in enumerate(spoilt):
-        condition = list(damaged)[turn % len(damaged)]
-        source = damaged[condition].latents.values[condition.modality]
-        values[condition.modality][row] = source[places[condition][[row]]][0]
-        truth.loc[row, "damage"] = str(condition)
-    for matrix in values.values():
-        matrix[copies] += COPY_NOISE * matrix.std(axis=0) * rng.normal(size=matrix[copies].shape)
+    each = cycle(damages(clean, damaged, layouts, rng).items())
+    for row, ((modality, name), damage) in zip(spoilt, each, strict=False):
+        values[modality][row], truth.loc[row, "damage"] = damage(row), name
+    for name, matrix in values.items():
+        if not layouts[name].columns:
+            matrix[copies] += rng.normal(0, COPY_NOISE * matrix.std(axis=0), matrix[copies].shape)
     ids = np.concatenate([clean.ids, [f"copy {number}" for number in copies]])
     groups = np.concatenate([clean.groups, -1 - np.arange(count)])
     return replace(rows, ids=ids, groups=groups), truth.set_index(ids)
@@ -78,7 +124,10 @@ def plant(
 
 def cleanlab_scores(rows: Examples) -> dict[str, np.ndarray]:
     """On the out-of-fold probabilities of the logistic regression with the best likelihood."""
-    features = StandardScaler().fit_transform(np.hstack(list(rows.latents.values.values())))
+    from cleanlab.rank import get_label_quality_scores
+
+    joined = np.nan_to_num(np.hstack(list(rows.latents.values.values())))
+    features = StandardScaler().fit_transform(joined)
     folds = list(GroupKFold(5).split(features, groups=rows.groups))
     tried = [
         cross_val_predict(
@@ -93,13 +142,17 @@ def cleanlab_scores(rows: Examples) -> dict[str, np.ndarray]:
     }
 
 
-def judge(rows: Examples, truth: pd.DataFrame, findings: list[Finding]) -> pd.DataFrame:
+def judge(
+    rows: Examples, truth: pd.DataFrame, findings: list[Finding], cleanlab: bool
+) -> pd.DataFrame:
     """Each kind against all other rows, the other faults included. An unlisted row scores 0."""
     listed = pd.DataFrame(findings)
     scores = listed.pivot(index="id", columns="finding", values="score")
     scores = scores.reindex(index=truth.index, columns=KINDS).fillna(0)
-    tests = {kind: (truth.kind == kind, scores[kind]) for kind in KINDS}
-    tests |= {name: (truth.kind == WRONG_LABEL, s) for name, s in cleanlab_scores(rows).items()}
+    planted = [kind for kind in KINDS if (truth.kind == kind).any()]
+    tests = {kind: (truth.kind == kind, scores[kind]) for kind in planted}
+    if cleanlab:
+        tests |= {n: (truth.kind == WRONG_LABEL, s) for n, s in cleanlab_scores(rows).items()}
     table = pd.DataFrame(
         {
             name: {"AUROC": roc_auc_score(*pair), "precision": average_precision_score(*pair)}
@@ -107,8 +160,12 @@ def judge(rows: Examples, truth: pd.DataFrame, findings: list[Finding]) -> pd.Da
         }
     ).T
     first = scores.idxmax(axis=1).where(scores.max(axis=1) > 0)
-    for kind in (WRONG_LABEL, MISMATCHED_PAIR, DAMAGED_INPUT, DUPLICATE):
-        table.loc[kind, "told apart"] = (first[truth.kind == kind] == kind).mean()
+    for kind in planted:
+        is_planted, likely = truth.kind == kind, scores[kind] > 0.5
+        table.loc[kind, "planted"] = is_planted.sum()
+        table.loc[kind, "above 0.5"] = likely.sum()
+        table.loc[kind, "of them planted"] = (likely & is_planted).sum()
+        table.loc[kind, "told apart"] = (first[is_planted] == kind).mean()
     said = listed[listed.finding == WRONG_LABEL].set_index("id").detail
     wrong = truth[truth.kind == WRONG_LABEL].join(said, how="inner")
     table.loc[WRONG_LABEL, "true label suggested"] = np.mean(
@@ -118,6 +175,8 @@ def judge(rows: Examples, truth: pd.DataFrame, findings: list[Finding]) -> pd.Da
         own = truth.damage.isin(["", condition])
         area = roc_auc_score(truth.damage[own] == condition, scores[DAMAGED_INPUT][own])
         table.loc[condition, "AUROC"] = area
+        found = scores[DAMAGED_INPUT][truth.damage == condition] > 0.5
+        table.loc[condition, ["planted", "of them planted"]] = len(found), found.sum()
     return table
 
 
@@ -126,24 +185,29 @@ def main() -> None:
     parser.add_argument("project")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--cleanlab", action="store_true")
     arguments = parser.parse_args()
     project = Project.open(arguments.project)
     clean, damaged = extracted_rows(project)
     shown = default_damage(Index.open(project, TRAINING_INDEX).rows.modalities)
-    tables = []
+    learnt = {condition: own for condition, own in damaged.items() if str(condition) in shown}
+    layouts, tables = feature_layouts(project), []
+    print(
+        f"{len(clean):,} rows as they are.",
+        tally(audit_rows(clean, learnt, TrainSettings(), layouts)),
+    )
     for seed in range(arguments.seed, arguments.seed + arguments.repeats):
-        rows, truth = plant(clean, damaged, np.random.default_rng(seed))
+        rows, truth = plant(clean, damaged, layouts, np.random.default_rng(seed))
         # A planted row's own copies would show the audit what was done to it.
         untouched = truth.index[truth.kind == ""]
         copies = {
             condition: own.take(np.flatnonzero(np.isin(own.ids, untouched)))
-            for condition, own in damaged.items()
-            if str(condition) in shown
+            for condition, own in learnt.items()
         }
         started = time.process_time()
-        findings = list(audit_rows(rows, copies, TrainSettings()).ranked())
+        findings = list(audit_rows(rows, copies, TrainSettings(), layouts).ranked())
         print(f"audited {len(rows):,} rows in {time.process_time() - started:.1f} CPU seconds")
-        tables.append(judge(rows, truth, findings))
+        tables.append(judge(rows, truth, findings, arguments.cleanlab))
     print(pd.concat(tables).groupby(level=0, sort=False).mean().round(3).to_string(na_rep=""))
 
 

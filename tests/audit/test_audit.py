@@ -6,16 +6,18 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from support.projects import Sandbox
-from support.synthetic import blobs, without
-from trustfuse.audit.duplicates import find_duplicates, has_placeholder
+from support.synthetic import blobs, examples, tabular, without
 from trustfuse.audit.findings import KINDS, audit_rows
+from trustfuse.audit.layout import Layout
 from trustfuse.core.errors import UserError
-from trustfuse.core.rows import UNKNOWN
+from trustfuse.core.rows import UNKNOWN, Task
+from trustfuse.extract.encoders.series import summarise
 from trustfuse.fuse.training.settings import TrainSettings
-from trustfuse.pipeline.audit import audit
+from trustfuse.pipeline.audit import audit, feature_layouts
 from trustfuse.pipeline.stages import audit as stage
 
 PLANTED = dict(zip(KINDS, np.arange(32).reshape(4, 8), strict=True))
@@ -33,7 +35,8 @@ def audited():
     for column in (*values.values(), rows.targets):
         column[copies] = column[copies + 100]
     rows.targets[50] = UNKNOWN
-    found = audit_rows(without(rows, "audio", np.arange(300) > 280), {}, TrainSettings())
+    rows = without(rows, "audio", np.arange(300) > 280)
+    found = audit_rows(rows, {}, TrainSettings(), {name: Layout(name) for name in values})
     return list(found.ranked()), labels
 
 
@@ -47,7 +50,7 @@ def test_findings_are_ranked_and_few_clean_rows_are_flagged():
     findings, _ = audited()
     assert [found.score for found in findings] == sorted((f.score for f in findings), reverse=True)
     guilty = {*range(32), *(PLANTED["duplicate"] + 100)}
-    assert sum(found.score > 0.5 and int(found.id) not in guilty for found in findings) <= 8
+    assert sum(found.score > 0.5 and int(found.id) not in guilty for found in findings) <= 2
     assert ("50", "wrong_label") not in {found[:2] for found in findings}
 
 
@@ -69,20 +72,66 @@ def test_one_flipped_label_of_several_is_named():
     assert top.detail.startswith(f"{'remove' if rows.targets[0, 1] else 'add'} class 1")
 
 
-def test_near_copies_are_found_among_many_rows():
-    rows = blobs(5000, widths=(40, 30))
-    for values in rows.latents.values.values():
-        values[:50] = values[50:100] + np.random.default_rng(0).normal(0, 0.05, values[:50].shape)
-    nearest, _, scores = find_duplicates(rows)
-    np.testing.assert_array_equal(nearest[:50], np.arange(50, 100))
-    assert scores[:100].min() > 0.5 > scores[100:].max()
-
-
-def test_an_input_that_unrelated_rows_share_is_set_aside_unless_most_rows_repeat_one():
+def test_a_pair_of_duplicates_is_one_example():
     rows = blobs(100)
-    rows.latents.values["image"][[3, 40, 77]] = 0
-    rows.latents.values["text"][:] = rows.targets[:, None]
-    assert np.flatnonzero(has_placeholder(rows)).tolist() == [3, 40, 77]
+    for values in rows.latents.values.values():
+        values[[0, 1, 2]] = values[[50, 50, 60]]
+    shown = [
+        e for e in audit_rows(rows, {}, TrainSettings()).examples() if e["finding"] == "duplicate"
+    ]
+    assert sorted(example["id"] in ("2", "60") for example in shown) == [False, True]
+
+
+def test_flipped_labels_lead_in_a_table_of_few_columns():
+    rng, labels = np.random.default_rng(0), np.arange(400) % 3
+    centres = np.array([[3, 0, 0, 3], [0, 3, 0, 0], [0, 0, 3, 0]])
+    numbers = centres[labels] + rng.normal(size=(400, 4))
+    labels[:20] = (labels[:20] + 1) % 3
+    rows, layouts = tabular(labels, u=pd.DataFrame(numbers[:, :2]), v=pd.DataFrame(numbers[:, 2:]))
+    found = audit_rows(rows, {}, TrainSettings(), layouts)
+    first = list(found.ranked())[:20]
+    assert sum(f.finding == "wrong_label" and int(f.id) < 20 for f in first) >= 16
+    assert found.likely()["damaged_input"] == found.likely()["duplicate"] == 0
+
+
+def test_a_mistaken_cell_is_named_and_a_rare_category_is_no_damage():
+    rng, labels = np.random.default_rng(0), np.arange(400) % 2
+    frame = pd.DataFrame(
+        {
+            "age": rng.integers(18, 70, 400) + 15.0 * labels,
+            "income": rng.lognormal(10 + labels, 0.8),
+            "town": rng.zipf(1.6, 400).astype(str),
+            "joined": rng.integers(0, 900, 400).astype(float),
+        }
+    )
+    frame.loc[[0, 1], "age"], frame.loc[2, "income"], frame.loc[3, "joined"] = (
+        (-5, 999),
+        9e7,
+        -18262,
+    )
+    frame.loc[10:12, "income"] = np.nan
+    rows, layouts = tabular(labels, facts=frame)
+    layouts["facts"] = replace(layouts["facts"], dates={"joined": np.datetime64("2020-01-01")})
+    found = audit_rows(rows, {}, TrainSettings(), layouts).ranked()
+    assert {f.id: f.detail for f in found if f.score > 0.5 and f.finding != "wrong_label"} == {
+        "0": "facts looks damaged: age is -5",
+        "1": "facts looks damaged: age is 999",
+        "2": "facts looks damaged: income is 9e+07",
+        "3": "facts looks damaged: joined is 1970-01-01",
+    }
+
+
+def test_a_dead_channel_is_named():
+    rng, labels = np.random.default_rng(0), np.arange(300) % 2
+    series = rng.normal(size=(300, 64, 3)) + labels[:, None, None]
+    series[:6, :, 1] = 0
+    features = np.stack([summarise(each).ravel() for each in series])
+    rows = examples(Task(("a", "b")), {"shake": features}, labels)
+    layouts = {"shake": Layout("series", channels=("ax", "ay", "az"))}
+    found = audit_rows(rows, {}, TrainSettings(), layouts).ranked()
+    assert {f.id: f.detail for f in found if f.score > 0.5} == {
+        str(row): "shake looks damaged, most in channel ay" for row in range(6)
+    }
 
 
 def test_too_few_groups_are_refused():
@@ -111,7 +160,7 @@ def test_a_project_is_audited_in_every_split_and_its_table_is_never_overwritten(
         params["report"]["audit_rows"] = 100
     stage.audit(sandbox.project)
     shown = json.loads(sandbox.project.audit_file.read_text())["rows"]
-    (duplicate,) = (row for row in shown if (row["id"], row["finding"]) == ("=again", "duplicate"))
+    (duplicate,) = (row for row in shown if row["finding"] == "duplicate")
     assert sum(duplicate["trust"].values()) == pytest.approx(1, abs=0.01)
     with sandbox.params() as params:
         params["report"]["audit_rows"] = 5

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from trustfuse.audit.layout import Layout
 from trustfuse.core.conditions import Condition
 from trustfuse.core.latents import DamagedCopies, Examples, Latents, TrainingData
 from trustfuse.core.rows import Task
+from trustfuse.extract.encoders.numeric import NumericNetwork
 
 NAMES = ("image", "text", "audio", "depth", "video", "sensor")
 
@@ -19,6 +21,15 @@ def examples(task, values, targets, first_id=0):
         {name: np.ones(len(targets), bool) for name in values},
     )
     return Examples(task, latents, targets, numbers.astype(str), numbers)
+
+
+def tabular(targets, **frames):
+    """Rows with a numeric modality for each data frame, and their layouts."""
+    encode = NumericNetwork(buckets=256).encode
+    values = {name: encode(list(f.itertuples(index=False))) for name, f in frames.items()}
+    task = Task(tuple(f"class {k}" for k in range(targets.max() + 1)))
+    layouts = {name: Layout("numeric", tuple(map(str, f.columns))) for name, f in frames.items()}
+    return examples(task, values, targets), layouts
 
 
 def blobs(rows=240, classes=3, widths=(12, 8), *, multilabel=False, noise=0.7, seed=0, draw=0):

@@ -1,15 +1,19 @@
 """The posterior probability that a row is mislabelled, mismatched, damaged or a duplicate."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
-from trustfuse.audit.duplicates import SAME, find_duplicates, has_placeholder
+from trustfuse.audit.damage import ModalityDamage
+from trustfuse.audit.duplicates import Duplicates, find_duplicates, has_placeholder
+from trustfuse.audit.layout import Layout
 from trustfuse.audit.out_of_fold import OutOfFoldPredictions, out_of_fold
+from trustfuse.audit.prevalence import LabelNoise, allowing_for_chance, mismatch_log_odds
 from trustfuse.core.conditions import Condition
 from trustfuse.core.latents import Examples
 from trustfuse.core.rows import UNKNOWN
@@ -26,10 +30,6 @@ LEAST_SCORE = 0.001
 _FOLDS, _LARGE = 5, 50_000
 _EXCLUDE_ABOVE, _LIKELY = 0.25, 0.5
 _EXAMPLES_OF_A_KIND = 3
-_PRIOR_ODDS = 0.03
-_Z_EVEN_ODDS = 3.0
-"""The damage score, a z-score, that is as likely for damaged inputs as for clean ones."""
-_LOG_ODDS_PER_Z = 2.0
 _MIN_PROBABILITY = 1e-6
 
 
@@ -41,15 +41,23 @@ class Finding(NamedTuple):
 
 
 def audit_rows(
-    rows: Examples, damaged: Mapping[Condition, Examples], settings: TrainSettings
+    rows: Examples,
+    damaged: Mapping[Condition, Examples],
+    settings: TrainSettings,
+    layouts: Mapping[str, Layout] | None = None,
 ) -> "Audit":
-    duplicates = find_duplicates(rows)
-    excluded = shared = has_placeholder(rows)
+    """A modality that `layouts` leaves out counts as ready-made features."""
+    layouts = {name: (layouts or {}).get(name, Layout()) for name in rows.latents.values}
+    duplicates = find_duplicates(rows, layouts)
+    damage = [ModalityDamage(rows, name, layout) for name, layout in layouts.items()]
+    has_mistake = np.hstack([each.cell_odds for each in damage]).sum(axis=1) > 1
+    excluded = unusable = has_placeholder(rows) | has_mistake
     # A fault that many rows share looks normal to a head that has learnt from them, so a rough
     # first round picks the inputs that the second does without.
     for folds in (2, _FOLDS if len(rows) < _LARGE else 2):
-        audit = Audit(rows, out_of_fold(rows, damaged, settings, folds, excluded), *duplicates)
-        excluded = shared | (audit.scores[:, 1:3].sum(axis=1) > _EXCLUDE_ABOVE)
+        predictions = out_of_fold(rows, damaged, settings, folds, excluded)
+        audit = Audit(rows, predictions, damage, duplicates)
+        excluded = unusable | (audit.scores[:, 1:3].sum(axis=1) > _EXCLUDE_ABOVE)
     return audit
 
 
@@ -57,14 +65,15 @@ def audit_rows(
 class Audit:
     rows: Examples
     predictions: OutOfFoldPredictions
-    nearest: np.ndarray
-    distances: np.ndarray
-    duplicate_scores: np.ndarray
+    damage: Sequence[ModalityDamage]
+    duplicates: Duplicates
 
     @cached_property
     def scores(self) -> np.ndarray:
-        """(rows, kinds)."""
-        return np.column_stack([self._posterior(), self.duplicate_scores])
+        """(rows, kinds). The first three compete to explain a row."""
+        sound, mismatched, damaged = softmax(self._input_log_odds(), axis=1).T
+        wrong = sound * expit(self._label_log_odds())
+        return np.column_stack([wrong, mismatched, damaged, self.duplicates.scores])
 
     @cached_property
     def present(self) -> np.ndarray:
@@ -76,37 +85,54 @@ class Audit:
         targets, label = self.rows.targets, self.predictions.label
         return targets if targets.ndim == 1 else targets[np.arange(len(targets)), label]
 
-    def _posterior(self) -> np.ndarray:
-        """(rows, 3): the probabilities of the first three kinds, which compete to explain a row.
+    @cached_property
+    def _judged(self) -> np.ndarray:
+        """The rows whose label can be compared with an input."""
+        return (self.answers != UNKNOWN) & self.present.any(axis=1)
 
-        A wrong label is one that the inputs together speak against. A mismatched or damaged row
-        keeps a label that one of its inputs supports.
+    @cached_property
+    def _damage_log_odds(self) -> np.ndarray:
+        """(rows, modalities)."""
+        each = zip(self.damage, self.predictions.damage.T, strict=True)
+        return np.column_stack([damage.log_odds(scores) for damage, scores in each])
+
+    def _input_log_odds(self) -> np.ndarray:
+        """(rows, 3): that a row's inputs are sound, mismatched or damaged."""
+        support, paired = self._log_support(), self.present.sum(axis=1) > 1
+        mismatch = np.where(paired, allowing_for_chance(self.predictions.mismatch + support), 0)
+        damaged = np.logaddexp.reduce(self._damage_log_odds, axis=1)
+        mismatched = np.where(paired, mismatch_log_odds(mismatch, paired & (damaged < 0)), -np.inf)
+        # Damage also makes an input look mismatched, about half of the time.
+        damaged += np.logaddexp(support, mismatch) - np.log(2)
+        return np.column_stack([np.zeros(len(paired)), mismatched, damaged])
+
+    def _log_support(self) -> np.ndarray:
+        """How much better one input alone explains the label than all together do, as it will in a
+        mismatched or damaged row.
         """
-        predicted, task = self.predictions, self.rows.task
+        predicted = self.predictions
         fused = predicted.probs[np.arange(len(predicted.label)), predicted.label]
         each = predicted.modality_probs
-        if task.multilabel:
+        if self.rows.task.multilabel:
             true = self.answers == 1
             fused = np.where(true, fused, 1 - fused)
             each = np.where(true[:, None], each, 1 - each)
-        count = self.present.sum(axis=1)
-        known = (self.answers != UNKNOWN) & (count > 0)
-        other_classes = max(len(task.classes) - (not task.multilabel), 1)
-        any_input = (each * self.present).sum(axis=1) / count.clip(min=1)
-        fused, other, any_input = (
-            np.log(np.where(known, probability, 1).astype(float).clip(min=_MIN_PROBABILITY))
-            for probability in (fused, (1 - fused) / other_classes, any_input)
-        )
-        damage_log_ratio = _LOG_ODDS_PER_Z * (predicted.damage.max(axis=1) - _Z_EVEN_ODDS)
-        # Damage also makes an input look mismatched, about half of the time.
-        damage_log_ratio += np.logaddexp(0, predicted.mismatch) - np.log(2)
-        faults = [
-            np.where(known, other, -np.inf),
-            predicted.mismatch + any_input,
-            damage_log_ratio + any_input,
-        ]
-        log_odds = np.column_stack([fused, *(fault + np.log(_PRIOR_ODDS) for fault in faults)])
-        return softmax(log_odds, axis=1)[:, 1:]
+        alone = (each * self.present).sum(axis=1) / self.present.sum(axis=1).clip(min=1)
+        ratio = alone.clip(min=_MIN_PROBABILITY) / fused.clip(min=_MIN_PROBABILITY)
+        return np.where(self._judged, np.log(ratio), 0)
+
+    def _label_log_odds(self) -> np.ndarray:
+        """That the label is wrong if the inputs are sound; of several, the one most in doubt."""
+        rows, found = np.flatnonzero(self._judged), np.full(len(self.rows), -np.inf)
+        probs, targets = self.predictions.probs[rows], self.rows.targets[rows]
+        if self.rows.task.multilabel:
+            known = targets != UNKNOWN
+            noise = LabelNoise(_no_and_yes(probs[known]), targets[known])
+            probs = _no_and_yes(probs[np.arange(len(rows)), self.predictions.label[rows]])
+        else:
+            noise = LabelNoise(probs, targets)
+        found[rows] = noise.log_odds(probs, self.answers[rows])
+        return found
 
     def ranked(self) -> Iterator[Finding]:
         """Every finding of at least `LEAST_SCORE`, the likeliest first. A row may have several."""
@@ -120,13 +146,21 @@ class Audit:
     def examples(self) -> Iterator[dict[str, Any]]:
         """The likeliest few findings of each kind, with the trust in each of the row's inputs."""
         for kind, scores in enumerate(self.scores.T):
-            rows = np.argsort(-scores, kind="stable")[:_EXAMPLES_OF_A_KIND]
-            for row in rows[scores[rows] >= _LIKELY]:
+            rows = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= _LIKELY)]
+            shown = self._one_of_each_set(rows) if KINDS[kind] == DUPLICATE else rows
+            for row in islice(shown, _EXAMPLES_OF_A_KIND):
                 shares = zip(
                     self.rows.latents.present.items(), self.predictions.trust[row], strict=True
                 )
                 trust = {name: round(float(x), 3) if on[row] else None for (name, on), x in shares}
                 yield {**self._finding(row, kind)._asdict(), "trust": trust}
+
+    def _one_of_each_set(self, rows: np.ndarray) -> Iterator[int]:
+        seen: set[int] = set()
+        for pair in zip(rows, self.duplicates.other[rows], strict=True):
+            if seen.isdisjoint(pair):
+                yield pair[0]
+            seen.update(pair)
 
     def _finding(self, row: int, kind: int) -> Finding:
         detail = (self._label, self._pair, self._damage, self._duplicate)[kind](row)
@@ -153,11 +187,14 @@ class Audit:
         return f"{names[worst]} does not match the others"
 
     def _damage(self, row: int) -> str:
-        worst = self.predictions.damage[row, self.present[row]].argmax()
-        return f"{self._names(row)[worst]} looks damaged"
+        return self.damage[self._damage_log_odds[row].argmax()].detail(row)
 
     def _duplicate(self, row: int) -> str:
-        other, targets = self.nearest[row], self.rows.targets
-        nearly = "" if self.distances[row] <= SAME else "nearly "
+        other, targets = self.duplicates.other[row], self.rows.targets
+        nearly = "" if self.duplicates.exact[row] else "nearly "
         label = "" if np.array_equal(targets[row], targets[other]) else ", with another label"
         return f"{nearly}the same inputs as row {self.rows.ids[other]}{label}"
+
+
+def _no_and_yes(probs: np.ndarray) -> np.ndarray:
+    return np.column_stack([1 - probs, probs])

@@ -7,14 +7,20 @@ import numpy as np
 import pandas as pd
 
 from trustfuse.audit.findings import Audit, Finding, audit_rows
+from trustfuse.audit.layout import Layout
 from trustfuse.core.conditions import Condition
 from trustfuse.core.errors import UserError
 from trustfuse.core.files import write_csv
 from trustfuse.core.latents import Examples, Latents
 from trustfuse.core.project import TRAINING_INDEX, Project
+from trustfuse.data.tables.columns import EPOCH
+from trustfuse.extract.encoders.series import summarise
 from trustfuse.fuse.training.settings import TrainSettings
+from trustfuse.pipeline.inputs import input_settings
 from trustfuse.store.index import Index
 from trustfuse.store.packs.pack import NO_ROW
+
+_FIRST_DAY = np.datetime64(EPOCH, "s").astype("datetime64[D]")
 
 
 def audit(project: Project, out: Path) -> str:
@@ -29,7 +35,35 @@ def audit(project: Project, out: Path) -> str:
 
 
 def audited(project: Project, rows: Examples, damaged: Mapping[Condition, Examples]) -> Audit:
-    return audit_rows(rows, damaged, TrainSettings.parse(project.params.train, "train"))
+    settings = TrainSettings.parse(project.params.train, "train")
+    return audit_rows(rows, damaged, settings, feature_layouts(project))
+
+
+def feature_layouts(project: Project) -> dict[str, Layout]:
+    """The features of a user's own encoder are taken as they come."""
+    index = Index.open(project, TRAINING_INDEX)
+    widths = {variant.modality: variant.width for variant in index.checks}
+    schema = input_settings(project, index.rows.modalities, {}).table
+    layouts = {}
+    for name, kind in index.rows.modalities.items():
+        encoder, layout = index.encoders[name], Layout(kind)
+        if encoder["type"] == "numeric":
+            count = (widths[name] - encoder["options"]["buckets"]) // 2
+            given = schema.inputs[name].reads(name) if name in schema.inputs else ()
+            columns = _named(given, count, "column ")
+            types = {n: column.type for n, column in schema.column_types.items()}
+            dates = {n: _FIRST_DAY for n in columns if types.get(n) == "date"}
+            layout = Layout(kind, columns, dates)
+        elif encoder["type"] == "series":
+            count = widths[name] // summarise(np.zeros((1, 1))).size
+            layout = Layout(kind, channels=_named(encoder["options"]["columns"], count, ""))
+        layouts[name] = layout
+    return layouts
+
+
+def _named(names: Sequence[str], count: int, prefix: str) -> tuple[str, ...]:
+    """Numbers stand in where there are no names, or they have changed since `extract` ran."""
+    return tuple(names if len(names) == count else (f"{prefix}{n}" for n in range(count)))
 
 
 def tally(found: Audit) -> str:

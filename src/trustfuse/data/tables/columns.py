@@ -19,7 +19,7 @@ Value = float | str | None
 BOOLEANS = dict.fromkeys(("1", "true", "yes", "y", "t"), 1.0)
 BOOLEANS |= dict.fromkeys(("0", "false", "no", "n", "f"), 0.0)
 _SECONDS_A_DAY = 86_400
-_EPOCH = 1_577_836_800
+EPOCH = 1_577_836_800
 """A date's feature counts days from 1 January 2020: float32 is finest near zero."""
 _MARGIN = 0.5
 """How far a number may lie outside the range that training saw, as a share of that range."""
@@ -83,7 +83,7 @@ def read_feature(
         cells = list(map({text: number for number, text in enumerate(names)}.get, cells))
     values, problems = read_column(cells, column)
     if column.type == "date":
-        values = [None if v is None else (float(v) - _EPOCH) / _SECONDS_A_DAY for v in values]
+        values = [None if v is None else (float(v) - EPOCH) / _SECONDS_A_DAY for v in values]
     if seen and seen.categories is not None:
         new = set(filter(None, values))
         known = set(seen.categories)
