@@ -40,7 +40,7 @@ from trustfuse.store.index import Index
 
 SHARE = 0.05
 COPY_NOISE = 0.05
-"""Of each feature's deviation: copies are exact only in a table, and keep no group."""
+"""Of each feature's deviation: an encoded copy is not exact, and keeps no group."""
 CLEANLAB_METHODS = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
 MISTAKES = {"-5": lambda x: -5, "x1000": lambda x: 1000 * x, "999": lambda x: 999}
 
@@ -115,7 +115,8 @@ def plant(
     for row, ((modality, name), damage) in zip(spoilt, each, strict=False):
         values[modality][row], truth.loc[row, "damage"] = damage(row), name
     for name, matrix in values.items():
-        if not layouts[name].columns:
+        # Noise in a table's cells or counts would be damage.
+        if layouts[name].kind not in ("numeric", "features"):
             matrix[copies] += rng.normal(0, COPY_NOISE * matrix.std(axis=0), matrix[copies].shape)
     ids = np.concatenate([clean.ids, [f"copy {number}" for number in copies]])
     groups = np.concatenate([clean.groups, -1 - np.arange(count)])

@@ -18,6 +18,8 @@ from trustfuse.core.rows import UNKNOWN, Task
 from trustfuse.extract.encoders.series import summarise
 from trustfuse.fuse.training.settings import TrainSettings
 from trustfuse.pipeline.audit import audit, feature_layouts
+from trustfuse.pipeline.data_section import table_section
+from trustfuse.pipeline.scaffold import init
 from trustfuse.pipeline.stages import audit as stage
 
 PLANTED = dict(zip(KINDS, np.arange(32).reshape(4, 8), strict=True))
@@ -165,3 +167,24 @@ def test_a_project_is_audited_in_every_split_and_its_table_is_never_overwritten(
     with sandbox.params() as params:
         params["report"]["audit_rows"] = 5
     assert "at least 20 groups" in stage.audit(sandbox.project)
+
+
+@pytest.mark.slow
+def test_a_projects_findings_name_its_own_columns_and_channels(tmp_path):
+    rng, labels = np.random.default_rng(0), np.arange(120) % 2
+    days = np.datetime64("2023-01-01") + rng.integers(0, 400, 120)
+    age = rng.integers(20, 60, 120) + 10 * labels
+    age[0], days[1] = -5, "1900-01-01"
+    frame = pd.DataFrame({"label": labels, "town": rng.choice(list("abc"), 120), "age": age})
+    frame.assign(id=frame.index, opened=days).to_csv(table := tmp_path / "table.csv", index=False)
+    np.save(tmp_path / "shake.npy", rng.normal(size=(120, 32, 2)))
+    roles = {"numeric": ["facts=town,age,opened"], "series": [f"shake={tmp_path}/shake.npy"]}
+    sandbox = Sandbox(tmp_path / "project")
+    init(sandbox.root, table_section(str(table), "label", roles, sandbox.root, id="id"), [], {})
+    sandbox.extract()
+    audit(sandbox.project, out := tmp_path / "audit.csv")
+    assert set(pd.read_csv(out).detail[:2]) == {
+        "facts looks damaged: age is -5",
+        "facts looks damaged: opened is 1900-01-01",
+    }
+    assert feature_layouts(sandbox.project)["shake"].channels == ("0", "1")

@@ -25,7 +25,7 @@ _TAIL_ROWS, _EDGE_ROWS = 30, 10
 """How many rows before a gap estimate the tail's scale; fewer show an edge at zero better."""
 _MARGIN = 0.25
 """A gap of less than this, in spreads of the column, means nothing however many lie beyond it."""
-_SHORT_TAIL = 2.7
+_SHORT_TAIL = 3
 """The 99% over the 85% distance from the median: 2.2 if Gaussian, and 3.2 if exponential."""
 _SKEWED = 0.62
 """That 85% distance in spreads of the column: 0.5 if Gaussian, and 0.7 if exponential."""

@@ -12,17 +12,17 @@ from scipy.stats import genpareto, lognorm
 
 from trustfuse.fuse.scaling import blocks
 
-_SHARES = np.geomspace(1e-4, 0.4, 24)
+_SHARES = np.geomspace(1e-4, 0.4, 36)
 _SHARE_PRIOR = softmax(np.log(_SHARES) / 2 - _SHARES / 0.05)
 """A gamma distribution with a mean of 2.5%."""
 _MOST_ROWS = 5000
 """More rows would add little but confidence in models that are only roughly right."""
 _TINY = 1e-12
 
-_POWERS = np.geomspace(1.1, 5, 12)
+_POWERS = np.geomspace(1.2, 5, 12)
 """They sharpen the probabilities, which are flattened by whatever wrong labels a head has seen."""
-_SUREST, _FLOOR_SHARPNESS = 0.95, 3
-_CONFIDENT_ERRORS = 0.15
+_LEVEL_RATIO, _MAX_LEVEL_DOUBT = 2, 0.15
+_CONFIDENT_ERRORS = 0.12
 """The share of a head's own errors that its confidence does not foresee. On a hard task they look
 just like wrong labels, so only what exceeds them counts."""
 _CHANCE_MISMATCHES = 0.005
@@ -47,9 +47,10 @@ class LabelNoise:
     def __init__(self, probs: np.ndarray, labels: np.ndarray) -> None:
         """`probs` are (rows, classes), out of fold."""
         rows = _sample(len(labels))
-        # What even the surest rows leave to each other class, a head has learnt from wrong labels.
-        surest = np.quantile(probs[rows].max(axis=1), _SUREST)
-        self._floor = (1 - surest) / max(probs.shape[1] - 1, 1)
+        # Where most rows are as sure as the surest, the rest is what wrong labels have taught.
+        least, usual = np.quantile(1 - probs[rows].max(axis=1), [0.05, 0.5])
+        is_level = usual < min(_LEVEL_RATIO * least, _MAX_LEVEL_DOUBT)
+        self._floor = is_level * least / max(probs.shape[1] - 1, 1)
         doubts = [1 - self._sharpened(probs[rows], power).max(axis=1).mean() for power in _POWERS]
         self._own_errors = _CONFIDENT_ERRORS * np.array(doubts)[:, None]
         self._posterior = _posterior(*self._likelihoods(probs[rows], labels[rows]))
@@ -71,7 +72,7 @@ class LabelNoise:
     def _sharpened(self, probs: np.ndarray, power: float) -> np.ndarray:
         """The floor is taken off smoothly, so that the probabilities keep their order."""
         logs = np.log(probs.astype(float).clip(min=_TINY))
-        logs -= _FLOOR_SHARPNESS * np.logaddexp(0, 2 * (np.log(self._floor + _TINY) - logs))
+        logs -= 3 * np.logaddexp(0, 2 * (np.log(self._floor + _TINY) - logs))
         return softmax(power * logs, axis=1)
 
 
@@ -112,7 +113,7 @@ def damage_log_odds(scores: np.ndarray, expected_shape: float) -> np.ndarray:
     clear = np.diff(lognorm.cdf(_EDGES, _LOG_DEVIATIONS[:, None], scale=_MEDIANS[:, None, None]))
     mild = np.diff(lognorm.cdf(_EDGES, _LOG_DEVIATIONS[-1], scale=_MILD_MEDIAN))
     damaged = ((1 - _MILD_SHARE) * clear + _MILD_SHARE * mild).reshape(-1, len(counts))
-    in_tail = max(np.mean(scores >= _TAIL_START), _TINY)
+    in_tail = max(float(np.mean(scores >= _TAIL_START)), _TINY)
     shares = (_SHARES / in_tail).clip(max=0.9)[:, None, None, None]
     likelihoods = (1 - shares) * clean + shares * damaged
     shape_prior = -np.repeat(_SHAPES / expected_shape, len(_SCALES))[:, None]

@@ -64,7 +64,7 @@ def write_stamps(project: Project, modalities: Mapping[str, Kind], inputs: str |
             f"evaluate-{run}": [code("evaluate", module, *heads.values()), list(params.methods)]
             for run, module in protocols.items()
         },
-        "audit": [code("audit", HEADS.module("trust")), params.report.get("audit_rows")],
+        "audit": [code("audit", HEADS.module("trust")), params.report.get("audit_rows"), reading],
         "previews": [code("previews"), params.report.get("previews"), params.data["dataset"]],
         "report": [code("report"), list(params.protocols), _report_templates()],
     }
