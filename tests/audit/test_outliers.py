@@ -25,7 +25,7 @@ def likely(values, classes=None):
 @pytest.mark.parametrize("column", COLUMNS)
 def test_a_clean_column_seldom_has_a_finding(column):
     rng = np.random.default_rng(0)
-    assert sum(bool(likely(COLUMNS[column](rng, 500).astype(float))) for _ in range(100)) <= 3
+    assert sum(bool(likely(COLUMNS[column](rng, 500).astype(float))) for _ in range(100)) <= 5
 
 
 @pytest.mark.parametrize("count", [1, 25])

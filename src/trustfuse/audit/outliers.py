@@ -74,7 +74,7 @@ def _gap_odds(
             continue
         values = linear if linear is not None and _is_short_tail(linear, rest) else logs
         # Equal values count once: rounding, or one code, makes many of them.
-        count = np.count_nonzero(gaps[: last + 1])
+        count = int(np.count_nonzero(gaps[: last + 1]))
         gap = values[beyond[-1]] - values[rest[0]] - _MARGIN
         # The logarithms of values that are spread evenly down to zero have a scale of one.
         ratio = _gap_ratio(gap, count, values[rest], _TAIL_ROWS, float(linear is None))
