@@ -1,4 +1,4 @@
-"""The `predict` and `export` commands."""
+"""The `predict`, `recalibrate` and `export` commands."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,6 +21,10 @@ ModelFolder = Annotated[
     Path | None,
     typer.Option("--model", metavar="DIR", help="An export or a project, if not this folder's."),
 ]
+MediaRootFlags = Annotated[
+    list[str] | None,
+    typer.Option(metavar="MODALITY=DIR", help="Where a modality's files are. Repeatable."),
+]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Let the model run its own head or encoder classes.")
 ]
@@ -32,21 +36,13 @@ def predict(
     out: Annotated[Path, typer.Option(metavar="CSV", help="Where the predictions go.")],
     method: Method = None,
     model: ModelFolder = None,
-    media_root: Annotated[
-        list[str] | None,
-        typer.Option(metavar="MODALITY=DIR", help="Where a modality's files are. Repeatable."),
-    ] = None,
+    media_root: MediaRootFlags = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Classify new rows, and say which ones a person should review."""
     if out.is_dir() or (out.exists() and Path(file).exists() and out.samefile(file)):
         raise UserError(f"--out {out} is a folder or the input itself. Name another file.")
-    roots = {}
-    for flag in media_root or []:
-        modality, _, folder = flag.partition("=")
-        if not (modality and folder):
-            raise UserError(f"--media-root {flag}: write MODALITY=DIR, such as image=photos.")
-        roots[modality] = folder
+    roots = _roots(media_root)
     from trustfuse.inference.output import write_predictions
 
     table = _load(model, method, trust_code).predict(file, media_roots=roots, progress=True)
@@ -54,6 +50,19 @@ def predict(
     lines = table.attrs["summary"].split("\n")
     lines.insert(1 if table.attrs["promise_broken"] else 0, f"Wrote {out}")
     say("\n".join(lines))
+
+
+@app.command()
+def recalibrate(
+    file: Annotated[str, typer.Argument(help="A random sample of new rows, with their labels.")],
+    method: Method = None,
+    model: ModelFolder = None,
+    media_root: MediaRootFlags = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Renew the promises for rows that have changed, without training again."""
+    roots = _roots(media_root)
+    say(_load(model, method, trust_code).recalibrate(file, media_roots=roots, progress=True))
 
 
 @app.command()
@@ -67,6 +76,17 @@ def export(
     predictor = _load(model, method, trust_code)
     predictor.export(folder)
     say(f"Exported {predictor.method} to {folder}. Give it to `trustfuse predict` by --model.")
+    say("\n".join(predictor.notes))
+
+
+def _roots(media_root: list[str] | None) -> dict[str, str]:
+    roots = {}
+    for flag in media_root or []:
+        modality, _, folder = flag.partition("=")
+        if not (modality and folder):
+            raise UserError(f"--media-root {flag}: write MODALITY=DIR, such as image=photos.")
+        roots[modality] = folder
+    return roots
 
 
 def _load(model: Path | None, method: str | None, trust_code: bool) -> "Predictor":

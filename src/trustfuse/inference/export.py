@@ -9,6 +9,7 @@ from trustfuse.core.errors import UserError
 from trustfuse.core.source_code import reachable_files
 from trustfuse.fuse.saved import read_manifest, save_models
 from trustfuse.inference.loading import CODE_FOLDER, ENCODERS_FOLDER, LoadedModel, own_classes
+from trustfuse.inference.recalibration_file import RecalibrationFile
 
 
 def export(loaded: LoadedModel, folder: Path) -> None:
@@ -18,7 +19,9 @@ def export(loaded: LoadedModel, folder: Path) -> None:
     folder = folder.resolve()
     scratch = folder.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        save_models(scratch, [loaded.model], loaded.encoders, loaded.inputs.dump())
+        save_models(scratch, [loaded.trained], loaded.encoders, loaded.inputs.dump())
+        if loaded.recalibration:
+            RecalibrationFile.of(scratch, loaded.trained.name, None).write(loaded.recalibration)
         copies = _own_code(loaded.own_code or loaded.root, own_classes(read_manifest(scratch)))
         for modality in loaded.encoders:
             choice, weights = loaded.encoder(modality)

@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,18 +16,20 @@ from trustfuse.data.schema import ModelSchema
 from trustfuse.data.tables.media_roots import MediaRoot
 from trustfuse.extract.pins import Pin, Pins
 from trustfuse.extract.selection import EncoderSpec
+from trustfuse.fuse.decisions.layer import Calibration, DecisionLayer
 from trustfuse.fuse.heads.registry import head_name
 from trustfuse.fuse.model import Model
 from trustfuse.fuse.model_selection import shipped_model
 from trustfuse.fuse.saved import MANIFEST, WEIGHTS, load_models, read_manifest
 from trustfuse.inference.input_settings import InputSettings, own_head_code
+from trustfuse.inference.recalibration_file import RecalibrationFile
 
 ENCODERS_FOLDER, CODE_FOLDER = "encoders", "code"
 
 
 @dataclass(frozen=True, eq=False)
 class LoadedModel:
-    model: Model
+    trained: Model
     """The first seed's: options were tuned on it, and the other seeds only measure spread."""
     encoders: Mapping[str, Any]
     inputs: InputSettings
@@ -35,8 +38,9 @@ class LoadedModel:
     """The folder of the user's modules, if the model names any."""
     project: Project | None
     """None for an export."""
-    notes: tuple[str, ...] = ()
-    """What the user should know of the thresholds that it uses."""
+    recalibration_file: RecalibrationFile
+    recalibration: Calibration | None
+    """Thresholds that `recalibrate` made for these very weights and settings."""
 
     @classmethod
     def find(cls, start: Path, method: str | None, trust_code: bool | Collection[str]) -> Self:
@@ -62,7 +66,29 @@ class LoadedModel:
                 "`dvc repro` to train again, or go back to the earlier code."
             )
         encoders = {name: manifest["encoders"][name] for name in model.widths}
-        return cls(model, encoders, inputs, root, own_code, project)
+        file = RecalibrationFile.of(folder, model.name, project)
+        return cls(model, encoders, inputs, root, own_code, project, file, file.read())
+
+    @cached_property
+    def model(self) -> Model:
+        """With the thresholds that are in force."""
+        if self.recalibration is None:
+            return self.trained
+        layer = DecisionLayer(self.trained.decisions.ood_scorer, self.recalibration)
+        return replace(self.trained, decisions=layer)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What the user should know of those thresholds."""
+        path = self.recalibration_file.path
+        if self.recalibration:
+            return ["The thresholds are those from `trustfuse recalibrate`."]
+        if not path.exists():
+            return []
+        return [
+            f"{path} is ignored: the model has been trained again since it was made. Run "
+            "`trustfuse recalibrate` again, or delete the file."
+        ]
 
     @property
     def schema(self) -> ModelSchema:

@@ -3,6 +3,7 @@
 import os
 import pickle
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,11 +12,13 @@ import pandas as pd
 from trustfuse.core.errors import UserError
 from trustfuse.data.new_rows import NewSamples, new_samples
 from trustfuse.data.tables.arrow import is_frame
+from trustfuse.fuse.decisions.recalibration import recalibrated
 from trustfuse.inference.batch import decide_batch
 from trustfuse.inference.encoding import RowEncoder
 from trustfuse.inference.export import export
 from trustfuse.inference.loading import LoadedModel, make_importable
 from trustfuse.inference.output import RowProblems, prediction_table
+from trustfuse.inference.recalibrate import comparison, labelled_sample
 from trustfuse.inference.summary import Summary
 
 Row = Mapping[str, Any]
@@ -41,6 +44,11 @@ class Predictor:
     @property
     def classes(self) -> tuple[str, ...]:
         return self._loaded.model.task.classes
+
+    @property
+    def notes(self) -> list[str]:
+        """Whether recalibrated thresholds are in use, or were found and are out of date."""
+        return list(self._loaded.notes)
 
     def predict(
         self,
@@ -69,6 +77,35 @@ class Predictor:
         lines = [*filter(None, [broken]), *loaded.notes, *samples.notes, *summary.lines()]
         table.attrs |= {"summary": "\n".join(lines), "promise_broken": bool(broken)}
         return table
+
+    def recalibrate(
+        self,
+        rows: NewRows,
+        *,
+        media_roots: MediaRoots | None = None,
+        progress: bool = False,
+        save: bool = True,
+    ) -> str:
+        """Renew the promises on a random labelled sample of new rows. Returns a summary to show.
+
+        Predictions and probabilities stay as they are. Without `save`, no file is written, and only
+        this predictor and its exports use the new thresholds.
+        """
+        old, samples = self._loaded, self._read(rows, media_roots)
+        sample, notes = labelled_sample(old, self._encoders, samples, progress)
+        calibration = recalibrated(old.trained.decisions, old.trained.predict, sample)
+        new = replace(old, recalibration=calibration)
+        lines = [f"Recalibrated {self.method} on {len(sample):,} labelled rows.", *notes]
+        lines += comparison(old.model, new.model, sample)
+        if save:
+            path, previous = old.recalibration_file.path, old.recalibration_file.write(calibration)
+            lines.append(
+                f"Wrote {path}.{' Commit it to git.' if old.project else ''} Delete it to go back "
+                "to the thresholds from training."
+            )
+            lines += [f"The file that it replaces is now {previous}."] if previous else []
+        self._loaded = new
+        return "\n".join(lines)
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Write a new folder that `load` and `trustfuse predict --model` can use anywhere."""

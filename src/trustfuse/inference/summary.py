@@ -12,13 +12,17 @@ from trustfuse.core.samples import Sample
 from trustfuse.core.wording import counted
 from trustfuse.data.labels import slices_of, targets_of
 from trustfuse.fuse.decisions import wording
+from trustfuse.fuse.decisions.layer import slice_name
 from trustfuse.fuse.decisions.patterns import by_pattern
-from trustfuse.fuse.decisions.shift import BatchCheck, clearly_above
+from trustfuse.fuse.decisions.shift import BatchCheck, clearly_above, promised_slices
+from trustfuse.fuse.decisions.targets import Target
 from trustfuse.fuse.model import Model
 from trustfuse.inference.batch import groups_of
 from trustfuse.inference.output import RowProblems
 
-_PATTERNS_SHOWN = 4
+_PATTERNS_SHOWN, _FAILURES_SHOWN = 4, 3
+# The chance of calling a promise broken that was only just kept.
+_CLEARLY = 0.01
 _REMEDY = "Label a random sample of such rows, and give it to `trustfuse recalibrate`."
 
 
@@ -36,6 +40,7 @@ class Summary:
         self._model, self._rows, self._check, self._problems = model, rows, check, problems
         self._decisions = replace(decisions, accepted=accepted)
         self._targets, self._usable = targets_of(rows, model.task), decisions.present.any(axis=1)
+        self._slices = slices_of(rows)
         # A label that the head does not know has an unknown target, and counts as missed.
         named = np.array([bool(row.labels) for row in rows])
         self._labelled = named | predictions.labelled(self._targets)
@@ -44,16 +49,23 @@ class Summary:
 
     def broken_promise(self) -> str | None:
         """A sentence, if the labels show beyond chance that a promise has not been kept."""
-        limit = self._model.decisions.settings.max_error
-        judged, groups = self._labelled & self._decisions.accepted, groups_of(self._rows)
-        wrong, reference = self._wrong[judged], self._model.decisions.calibration.reference
-        if not clearly_above(wrong, limit, None if groups is None else groups[judged], reference):
+        layer, decisions = self._model.decisions, self._decisions
+        if not self._labelled.any():
             return None
-        return (
-            f"The promise is broken: {wrong.sum():,} of the {len(wrong):,} accepted rows with a "
-            f"label are wrong ({wrong.mean():.1%}), against a limit of {wording.percent(limit)}. "
-            f"{_REMEDY}"
-        )
+        parts, groups = promised_slices(layer, len(self._rows), self._slices), groups_of(self._rows)
+        level, found = _CLEARLY / (len(parts) * max(len(layer.targets), 1)), []
+        for target in reversed(layer.targets):
+            counts, failed = target.outcomes(decisions.prediction.probs, self._targets)
+            counts = counts & self._labelled & (decisions.accepted | (target.kind == "recall"))
+            failed = (self._wrong if target.kind == "error" else failed) & decisions.accepted
+            for values, part in parts.items():
+                rows = part[counts[part]]
+                own_groups = None if groups is None else groups[rows]
+                if clearly_above(layer, failed[rows], target.limit, own_groups, level):
+                    name = slice_name(layer.settings.promise_slices, values)
+                    found.append(f"for {name}, " * bool(values) + _failures(target, failed[rows]))
+        listed = "; ".join(found[:_FAILURES_SHOWN])
+        return f"The promise is broken: {listed}. {_REMEDY}" if found else None
 
     def lines(self) -> Iterator[str]:
         accepted, causes = self._decisions.accepted, self._causes()
@@ -113,5 +125,17 @@ class Summary:
             f"error among accepted {f'{judged.mean():.1%}' if len(judged) else 'none'}, "
             f"coverage {covered[labelled].mean():.1%}."
         )
-        found = predictions.breakdown(self._model.task, decisions, targets, slices_of(self._rows))
+        found = predictions.breakdown(self._model.task, decisions, targets, self._slices)
         yield from wording.breakdown_table(found)
+
+
+def _failures(target: Target, failed: np.ndarray) -> str:
+    what = {
+        "error": "accepted rows with a label are wrong",
+        "precision": f"labelled rows that were accepted as '{target.class_name}' are not",
+        "recall": f"rows of '{target.class_name}' were accepted without that class",
+    }
+    return (
+        f"{failed.sum():,} of the {len(failed):,} {what[target.kind]} ({failed.mean():.1%}), "
+        f"against a limit of {wording.percent(target.limit)}"
+    )

@@ -12,18 +12,18 @@ from trustfuse.core.latents import Examples
 from trustfuse.core.options import Options
 from trustfuse.core.predictions import RowDecisions
 from trustfuse.core.rows import UNKNOWN
+from trustfuse.fuse.decisions import design_effect
 from trustfuse.fuse.decisions.ood import OodScorer
 from trustfuse.fuse.decisions.temperature import TemperatureScaling, log_odds
 
 MOST_ROWS = 2000
 FEWEST_ROWS = 30
-# In standard deviations. Many rows make any difference significant, however harmless.
-_SMALLEST_SHIFT = 0.2
 # The mean of fewer rows would say little, and would give their features away.
 _FEWEST_OF_A_CLASS = 5
 _DISTANCE_COLUMNS = 2
 # An `OodScorer` centres its distances on a quarter of its rows, and so do those of the folds.
 _CENTRING_VARIANCE = 5.0
+_USUAL_RISK = 0.1
 _DECIMALS = 4
 
 
@@ -35,12 +35,10 @@ class Difference(NamedTuple):
     """The standard errors of the shifts."""
     degrees_of_freedom: int
 
-    def is_shift(self, level: float) -> bool:
-        """Whether a column moved by enough to matter, and by more than chance moves any."""
+    def is_shift(self, level: float, smallest: float) -> bool:
+        """Whether a column moved by more than `smallest`, and by more than chance moves any."""
         critical = -stdtrit(self.degrees_of_freedom, level / (2 * len(self.shifts)))
-        return bool(
-            (np.abs(self.shifts) > (critical * self.errors).clip(min=_SMALLEST_SHIFT)).any()
-        )
+        return bool((np.abs(self.shifts) > (critical * self.errors).clip(min=smallest)).any())
 
     @property
     def squared_distance(self) -> float:
@@ -167,13 +165,14 @@ class Reference(Options):
         else:
             of_truth = scaled[true]
         wrong = predictions.wrong(probs, targets)[accepted]
+        worth = design_effect.worth(wrong, of_truth[accepted], groups[accepted], _USUAL_RISK)
         return cls(
             inputs=inputs,
             answers=Moments.of(scaled, groups),
             confidence=moments(confidence_column(probs, multilabel), present.all(axis=1)),
             scaling=scaling,
             spread=log_odds(of_truth).std(),
-            accepted=round(effective_rows(wrong, groups[accepted])) if len(wrong) else None,
+            accepted=round(worth) or None,
         )
 
 
@@ -189,11 +188,6 @@ def confidence_column(probs: np.ndarray, multilabel: bool) -> np.ndarray:
 def group_size(groups: np.ndarray) -> float:
     sizes = np.unique(groups, return_counts=True)[1]
     return float(sizes @ sizes / len(groups))
-
-
-def effective_rows(values: np.ndarray, groups: np.ndarray) -> float:
-    """How many independent rows would give as exact a mean of these values."""
-    return len(values) / Moments.of(values[:, None], groups).design_effect(len(values))
 
 
 def _columns(ood_scorer: OodScorer, part: DecidedRows) -> list[np.ndarray]:

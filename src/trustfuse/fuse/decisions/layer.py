@@ -1,6 +1,7 @@
 """The decision layer: fitted on rows that its head has not learnt from, and stored with it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,7 @@ from trustfuse.fuse.decisions.rules import (
 )
 from trustfuse.fuse.decisions.settings import DecisionSettings
 from trustfuse.fuse.decisions.targets import asked_targets, cost_of_accepting
+from trustfuse.fuse.decisions.temperature import TemperatureScaling
 
 Slices = Mapping[str, np.ndarray]
 
@@ -61,6 +63,8 @@ class Calibration(Options):
     rules: tuple[Rule, ...] = ()
     reference: drift.Reference = Field(default_factory=drift.Reference)
     """What a batch is compared with."""
+    ranking: TemperatureScaling | None = None
+    """After a recalibration, what gives the probabilities that the rules are applied to."""
     cross_fitted: bool = False
     lacking: tuple[str, ...] = ()
     """Classes that show the calibration rows to be no random sample. Nothing is then promised."""
@@ -199,6 +203,14 @@ class DecisionLayer:
         self, predict: Predict, latents: Latents, slices: Slices | None = None
     ) -> RowDecisions:
         """`slices` matter only to a layer that makes its promises for each."""
+        if not (ranking := self.calibration.ranking):
+            return self._decide(predict, latents, slices)
+        own = predict(latents)
+        ranked = ranking.after(lambda rows: own if rows is latents else predict(rows))
+        confidence = predictions.confidence(own.probs, self.shape.task.multilabel)
+        return replace(self._decide(ranked, latents, slices), prediction=own, confidence=confidence)
+
+    def _decide(self, predict: Predict, latents: Latents, slices: Slices | None) -> RowDecisions:
         names, prediction = self.shape.modalities, predict(latents)
         present, scores = (
             presence(latents, names),
@@ -222,7 +234,7 @@ class DecisionLayer:
         for pattern, rows in by_pattern(present):
             if fewer := self.fallback(pattern):
                 hidden = with_presence(latents.take(rows), names, present[rows] & fewer)
-                other = self.decide(predict, hidden, _taken(slices, rows))
+                other = self._decide(predict, hidden, _taken(slices, rows))
                 also = predictions.predicted_mask(
                     other.prediction.probs, self.shape.task.multilabel
                 )

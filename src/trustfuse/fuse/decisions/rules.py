@@ -80,13 +80,13 @@ class Rule(Thresholds):
         """The thresholds for each slice among `count` rows, with its values and its rows."""
         known: dict[tuple[str, ...], Thresholds] = {each.values: each for each in self.slices}
         if all(column in slices for column in columns):
-            for values, rows in _by_slice(count, slices, columns).items():
+            for values, rows in by_slice(count, slices, columns).items():
                 yield known.get(values, self), values, rows
         else:
             yield self, (), np.arange(count)
 
 
-def _by_slice(
+def by_slice(
     count: int, slices: Mapping[str, np.ndarray], columns: Sequence[str]
 ) -> dict[tuple[str, ...], np.ndarray]:
     if not columns:
@@ -146,10 +146,10 @@ class RuleFitter:
         error = min(self.settings.max_error, 0.5)
         tested = {
             values: testing.take(rows)
-            for values, rows in _by_slice(len(testing), testing.slices, columns).items()
+            for values, rows in by_slice(len(testing), testing.slices, columns).items()
             if len(rows) >= acceptance.rows_to_prove(error, risk)
         }
-        planned = _by_slice(len(planning), planning.slices, columns) if planning else {}
+        planned = by_slice(len(planning), planning.slices, columns) if planning else {}
         slices = []
         for values, rows in tested.items():
             plan = planning.take(planned[values]) if planning and values in planned else None

@@ -3,6 +3,7 @@
 Together they are the label shift estimator of Alexandari, Kundaje and Shrikumar (ICML 2020).
 """
 
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -10,15 +11,18 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit, softmax
 
 from trustfuse.core import predictions
+from trustfuse.core.latents import Latents
 from trustfuse.core.options import Options
+from trustfuse.core.predictions import Prediction
 from trustfuse.core.rows import UNKNOWN
+from trustfuse.fuse.decisions.held_out import Predict
 
 # Float32 cannot tell probabilities nearer to one apart.
 _EPSILON = 1e-7
 _SMALLEST = 1e-30
 # Normal priors round no correction, for rows that are few or all right.
 _SLOPE_PRECISION, _BIAS_PRECISION = 4.0, 0.25
-_MOST_STEPS, _TOLERANCE = 500, 1e-5
+_MOST_STEPS, _TOLERANCE = 200, 1e-4
 _LEAD = 1e-4
 
 
@@ -65,6 +69,15 @@ class TemperatureScaling(Options):
         scaled = np.where(said, np.maximum(scaled, rival + _LEAD), scaled)
         return scaled / scaled.sum(axis=1, keepdims=True)
 
+    def after(self, predict: Predict) -> Predict:
+        """The same predictions, with scaled probabilities."""
+
+        def scaled(latents: Latents) -> Prediction:
+            prediction = predict(latents)
+            return replace(prediction, probs=self.keeping_predictions(prediction.probs))
+
+        return scaled
+
 
 def reweighted(probs: np.ndarray, old: np.ndarray, new: np.ndarray, multilabel: bool) -> np.ndarray:
     """By Bayes' rule, the probabilities where the classes have the shares `new` and not `old`."""
@@ -82,6 +95,17 @@ def class_shares(probs: np.ndarray, old: np.ndarray, multilabel: bool) -> np.nda
         before, shares = shares, reweighted(probs, old, shares, multilabel).mean(axis=0)
         if np.abs(shares - before).max() < _TOLERANCE:
             break
+    return shares
+
+
+def shares_to_restore(probs: np.ndarray, old: np.ndarray, multilabel: bool) -> np.ndarray:
+    """The shares to reweight to, so that the mean probabilities are `old` again."""
+    shares = old
+    for _ in range(_MOST_STEPS):
+        means = reweighted(probs, old, shares, multilabel).mean(axis=0)
+        if np.abs(means - old).max() < _TOLERANCE:
+            break
+        shares = reweighted(shares[None], means, old, multilabel)[0]
     return shares
 
 
