@@ -13,7 +13,7 @@ def trained(tmp_path_factory):
     with sandbox.params() as params:
         params["data"]["splitting"] = {"validation": 0.25, "calibration": 0.2, "test": 0.1}
         params["extract"].pop("damage", None)
-        params["methods"] = {"concat": {"epochs": 20}, "late": {"epochs": 1, "learning_rate": 1e-6}}
+        params["methods"] = {"concat": {"epochs": 5}, "late": {"epochs": 1, "learning_rate": 1e-6}}
     sandbox.extract()
     for method in ("concat", "late"):
         train(sandbox.project, method)

@@ -42,7 +42,7 @@ def files_in(folder):
 def test_the_command_writes_each_row_in_order_and_sums_up(sandbox, monkeypatch):
     rows = sandbox.read_table()[:5]
     rows[1] |= {"note": "", "id": "=1+1"}
-    rows[2] |= {"photo": "gone.png"}
+    rows[2] |= {"photo": "gone.png", "note": "blue blue blue"}
     rows[3] |= {"photo": "", "note": ""}
     rows[4] |= {"label": "purple"}
     sandbox.write_table(rows)
