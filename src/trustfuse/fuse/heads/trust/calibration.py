@@ -1,6 +1,6 @@
 """From each expert's raw scores to calibrated evidence: log p(answer | input) - log prior."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -15,20 +15,27 @@ from trustfuse.fuse.heads.trust.constants import (
 from trustfuse.fuse.maths import cross_entropy
 
 
-def minimise(module: nn.Module, loss: Callable[[], Tensor], rows: int, prior_std: float) -> None:
+def minimise(
+    module: nn.Module,
+    loss: Callable[[], Tensor],
+    rows: int,
+    prior_std: float,
+    near: Sequence[Tensor] = (),
+) -> None:
     """Move the module's parameters to the least `loss`, a mean over `rows`, by L-BFGS.
 
     The prior is Gaussian, centred on the present values, so a parameter that the rows say nothing
-    of keeps its default.
+    of keeps its default. `near` are values close to the solution, if any are known, to start from.
     """
     from scipy.optimize import minimize
 
     parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    start = parameters_to_vector(parameters).detach()
+    centre = parameters_to_vector(parameters).detach()
+    start = parameters_to_vector(near).detach() if near else centre
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         vector_to_parameters(torch.as_tensor(point).to(start), parameters)
-        penalty = (parameters_to_vector(parameters) - start).square().sum()
+        penalty = (parameters_to_vector(parameters) - centre).square().sum()
         value = loss() + penalty / (2 * prior_std**2 * max(rows, 1))
         gradients = torch.autograd.grad(value, parameters)
         return value.item(), parameters_to_vector(gradients).double().cpu().numpy()
@@ -50,11 +57,13 @@ class EvidenceCalibrator(nn.Module):
         super().__init__()
         self.weights = nn.Parameter(torch.tensor([1.0, 0.0, 1.0, 0.5]).repeat(experts, 1))
 
-    def fit(self, terms: Tensor, targets: Tensor, present: Tensor) -> None:
+    def fit(
+        self, terms: Tensor, targets: Tensor, present: Tensor, near: Sequence[Tensor] = ()
+    ) -> None:
         def loss() -> Tensor:
             return cross_entropy(self._logits(terms), targets, present)
 
-        minimise(self, loss, len(targets), CALIBRATION_PRIOR_STD)
+        minimise(self, loss, len(targets), CALIBRATION_PRIOR_STD, near)
 
     def forward(self, terms: Tensor, prior: Tensor) -> Tensor:
         return self._logits(terms).log_softmax(dim=-1) - prior.log()

@@ -122,15 +122,13 @@ class FeatureMap(nn.Module):
         return (rows - self.zero).clamp(min=0).sqrt()
 
 
-class _KernelInputs(NamedTuple):
-    """What is computed from one modality's rows before any regression, and so serves all folds."""
-
+class _ModalityOutputs(NamedTuple):
     distances: Tensor
-    """(rows, support rows), squared."""
-    radii: Tensor
-    norms: Tensor
-    white_noise: Tensor
+    """(rows, support rows of the joint expert), squared."""
+    scores: Tensor
+    damage_features: Tensor
     projections: Tensor
+    predicted_projections: Tensor
 
 
 class ModalityExpert(nn.Module):
@@ -164,11 +162,46 @@ class ModalityExpert(nn.Module):
         # Half whitened: the first axes are the easiest to predict, but must not outweigh the rest.
         self.axes = axes * (variances.sqrt() * variances.sqrt().sum()).clamp(min=1e-12).rsqrt()
 
-    def kernel_inputs(self, features: Tensor, present: Tensor) -> _KernelInputs:
-        points, radii, norms = self.feature_map(features, present)
-        distances = squared_distances(points, self.support.float())
-        white_noise = self.feature_map.white_noise(features, self.feature_map.zero)
-        return _KernelInputs(distances, radii, norms, white_noise, points @ self.axes)
+    def forward(
+        self, features: Tensor, present: Tensor, members: Tensor, shared: int, without: int | None
+    ) -> _ModalityOutputs:
+        """It learnt from the support rows in `members`. The first `shared` are the joint's."""
+        distinct, positions = _distinct_rows(features, present)
+        features = features[distinct]
+        points, radii, norms = self.feature_map(features, present[distinct])
+        to_all = squared_distances(points, self.support.float())
+        members = members[: len(self.support)]
+        distances = to_all if members.all() else to_all[:, members]
+        auxiliary = self.auxiliary(distances, without)
+        damage_features = DamageFeatures(
+            probe=auxiliary[:, 0],
+            variance=self.variance.log_odds(distances[:, self.landmarks], without),
+            radius=radii.log(),
+            norm=norms.log(),
+            white_noise=self.feature_map.white_noise(features, self.feature_map.zero),
+        )
+        outputs = (
+            to_all[:, :shared],
+            self.classifier(distances, without),
+            torch.stack(damage_features, dim=1),
+            points @ self.axes,
+            auxiliary[:, 1:].unflatten(1, (-1, PCA_COMPONENTS)),
+        )
+        return _ModalityOutputs(*(values[positions] for values in outputs))
+
+
+def _distinct_rows(features: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows to compute, and each row's position among them.
+
+    Thresholds are set on the same rows under every pattern of absent modalities, and a damaged
+    copy differs from its row in one modality, so most inputs repeat.
+    """
+    numbers = torch.arange(len(features), device=features.device)
+    keys = features.contiguous().view(torch.int32).sum(dim=1).unique(return_inverse=True)[1]
+    first = numbers.scatter_reduce(0, keys, numbers, "amin", include_self=False)[keys]
+    equal = (features == features[first]).all(dim=1) & (present == present[first])
+    distinct, positions = torch.where(equal, first, numbers).unique(return_inverse=True)
+    return distinct, positions
 
 
 class KernelRidgeExperts(nn.Module):
@@ -226,16 +259,25 @@ class KernelRidgeExperts(nn.Module):
         given = joint_distances[:count, :count], answers[:count], rows.folds[:count]
         self.joint.fit(*given, choose_kernel(*given))
 
-    def forward(self, batch: Batch) -> ExpertOutputs:
-        return self._regress(self._kernel_inputs(batch), without=None)
+    def forward(self, batch: Batch, without: int | None = None) -> ExpertOutputs:
+        shared = len(self.joint.weights)
+        own = [
+            expert(batch.features[m], batch.present[:, m], self.members[m], shared, without)
+            for m, expert in enumerate(self.experts)
+        ]
+        distances, scores, *others = zip(*own, strict=True)
+        joint = self.joint(torch.stack(distances).mean(dim=0), without)
+        return ExpertOutputs(
+            torch.stack([*scores, joint], dim=1).unflatten(2, self.prior.shape),
+            *(torch.stack(values, dim=1) for values in others),
+        )
 
     def out_of_fold(self, rows: FoldedRows) -> ExpertOutputs:
         """Each row's outputs from experts that have seen no row of its fold."""
-        inputs, parts, positions = self._kernel_inputs(rows.batch), [], []
+        parts, positions = [], []
         for fold in rows.folds.unique().tolist():
             positions.append(chosen := (rows.folds == fold).nonzero()[:, 0])
-            own = [_KernelInputs(*(values[chosen] for values in each)) for each in inputs]
-            parts.append(self._regress(own, None if fold == NO_FOLD else fold))
+            parts.append(self(rows.batch.take(chosen), None if fold == NO_FOLD else fold))
         return ExpertOutputs.join(parts).take(torch.cat(positions).argsort())
 
     def without(self, folds: Tensor) -> "KernelRidgeExperts":
@@ -251,38 +293,6 @@ class KernelRidgeExperts(nn.Module):
     @property
     def _ridges(self) -> list[KernelRidge]:
         return [module for module in self.modules() if isinstance(module, KernelRidge)]
-
-    def _kernel_inputs(self, batch: Batch) -> list[_KernelInputs]:
-        return [
-            expert.kernel_inputs(batch.features[m], batch.present[:, m])
-            for m, expert in enumerate(self.experts)
-        ]
-
-    def _regress(self, inputs: Sequence[_KernelInputs], without: int | None) -> ExpertOutputs:
-        scores, damage_features, predicted = [], [], []
-        for expert, members, own in zip(self.experts, self.members, inputs, strict=True):
-            members = members[: own.distances.shape[1]]
-            distances = own.distances if members.all() else own.distances[:, members]
-            scores.append(expert.classifier(distances, without))
-            auxiliary = expert.auxiliary(distances, without)
-            features = DamageFeatures(
-                probe=auxiliary[:, 0],
-                variance=expert.variance.log_odds(distances[:, expert.landmarks], without),
-                radius=own.radii.log(),
-                norm=own.norms.log(),
-                white_noise=own.white_noise,
-            )
-            damage_features.append(torch.stack(features))
-            predicted.append(auxiliary[:, 1:].unflatten(1, (len(self.experts), PCA_COMPONENTS)))
-        count = len(self.joint.weights)
-        joint_distances = torch.stack([own.distances[:, :count] for own in inputs]).mean(dim=0)
-        scores.append(self.joint(joint_distances, without))
-        return ExpertOutputs(
-            torch.stack(scores, dim=1).unflatten(2, self.prior.shape),
-            torch.stack(damage_features).permute(2, 0, 1),
-            torch.stack([own.projections for own in inputs], dim=1),
-            torch.stack(predicted, dim=1),
-        )
 
     def _centred_answers(self, targets: Tensor, clean: Tensor) -> Tensor:
         """One-hot less the prior, which is set here; zero where the answer is unknown."""

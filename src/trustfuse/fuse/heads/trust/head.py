@@ -15,7 +15,7 @@ Steps 2 to 5 are fitted on what the experts output for rows that they have not s
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from pydantic import PositiveFloat
@@ -69,6 +69,15 @@ class TrustOptions(HeadOptions):
     """Whether a damage score lowers a modality's weight."""
     suspects: bool = True
     """Whether to allow that one input belongs to another row."""
+
+
+class _CleanRows(NamedTuple):
+    """Clean rows, as experts that have not seen them describe them."""
+
+    terms: Tensor
+    inputs: MixtureInputs
+    targets: Tensor
+    groups: Tensor
 
 
 class Trust(Head):
@@ -126,7 +135,10 @@ class Trust(Head):
             setattr(self, name, part)
 
     def cross_fit(self, trainer: Trainer, folds: Sequence[Tensor]) -> list["Trust"]:
-        """A fold's head has experts of its own. It shares the few parameters fitted on top."""
+        """A fold's head has its own experts, calibration and weights of the experts.
+
+        It shares the choice of kernels, and what is fitted without the labels.
+        """
         self.uses_mlp.fill_(len(trainer.train) > SUPPORT_ROWS_WITHOUT_MLP)
         limit = SUPPORT_ROWS if self.uses_mlp else SUPPORT_ROWS_WITHOUT_MLP
         support, mlps = support_rows(trainer, limit, folds), [self.mlp_experts] * len(folds)
@@ -135,14 +147,24 @@ class Trust(Head):
         with torch.no_grad():
             self._fit_kernels(support, trainer)
             kernels = [self.kernel_experts.without(parts_of(fold)) for fold in range(len(folds))]
-            logits = None
-            if self.uses_mlp:
-                logits = _out_of_fold_logits(mlps, folds, support.batch)
-            self._fit_on_held_out(support, logits)
-        return [
-            copy_with(self, {id(self.kernel_experts): kernel, id(self.mlp_experts): mlp})
-            for kernel, mlp in zip(kernels, mlps, strict=True)
-        ]
+            logits = _out_of_fold_logits(mlps, folds, support.batch) if self.uses_mlp else None
+            clean = self._fit_on_held_out(support, logits)
+            return [
+                self._for_fold(*parts, clean) for parts in zip(folds, kernels, mlps, strict=True)
+            ]
+
+    def _for_fold(
+        self, groups: Tensor, kernels: KernelRidgeExperts, mlp: MlpExperts, clean: _CleanRows
+    ) -> "Trust":
+        head = copy_with(self, {id(self.kernel_experts): kernels, id(self.mlp_experts): mlp})
+        others = torch.isin(clean.groups, groups, invert=True)
+        terms, targets = clean.terms[others], clean.targets[others]
+        inputs = MixtureInputs(*(values[others] for values in clean.inputs))
+        head.calibrator = EvidenceCalibrator(terms.shape[1]).to(terms.device)
+        head.calibrator.fit(terms, targets, with_joint(inputs.present), [self.calibrator.weights])
+        inputs = inputs._replace(evidence=head.calibrator(terms, self.prior))
+        head.mixture = self.mixture.with_weights_from(inputs, targets, self.prior)
+        return head
 
     def _fit(self, trainer: Trainer) -> "Trust":
         support, validation = support_rows(trainer, SUPPORT_ROWS), validation_rows(trainer)
@@ -160,7 +182,7 @@ class Trust(Head):
         self.kernel_experts.fit(support, trainer.scaler, self.options.joint)
         self.mixture.note_absences(support.batch.present[support.damaged == CLEAN])
 
-    def _fit_on_held_out(self, rows: FoldedRows, mlp_logits: Tensor | None) -> None:
+    def _fit_on_held_out(self, rows: FoldedRows, mlp_logits: Tensor | None) -> _CleanRows:
         outputs = self.kernel_experts.out_of_fold(rows)
         self.kernel_experts.forget_folds()
         terms = logit_terms(outputs.scores, mlp_logits, self.prior)
@@ -186,6 +208,9 @@ class Trust(Head):
         self.agreement.fit(compared, clean.folds, self.prior)
         inputs = self._mixture_inputs(rows.batch, outputs, evidence)
         self.mixture.fit(inputs, rows.batch.targets, is_clean, self.prior)
+        own = is_clean[: len(terms)].nonzero()[:, 0]
+        inputs = MixtureInputs(*(values[own] for values in inputs))
+        return _CleanRows(terms[own], inputs, rows.batch.targets[own], rows.batch.groups[own])
 
     def _mlp_logits(self, batch: Batch) -> Tensor | None:
         return self.mlp_experts.logits(batch) if self.uses_mlp else None

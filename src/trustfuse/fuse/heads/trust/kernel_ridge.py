@@ -46,13 +46,21 @@ class KernelRidge(nn.Module):
         return self
 
     def forward(self, distances: Tensor, without: int | None = None) -> Tensor:
-        weights = self.weights if without is None else self.weights_without(torch.tensor(without))
-        return _rbf(distances, self.gamma) @ weights
+        similarities = _rbf(distances, self.gamma)
+        if without is None:
+            return similarities @ self.weights
+        columns, change = self._removal(torch.tensor(without))
+        return similarities @ self.weights - (similarities @ columns) @ change
 
     def weights_without(self, folds: Tensor) -> Tensor:
+        columns, change = self._removal(folds)
+        return self.weights - columns @ change
+
+    def _removal(self, folds: Tensor) -> tuple[Tensor, Tensor]:
+        """H[:, F] and H[F, F]^-1 a[F]."""
         left_out = torch.isin(self._folds, folds.to(self._folds)).nonzero()[:, 0]
         rows = self.inverse[left_out]
-        return self.weights - rows.T @ torch.linalg.solve(rows[:, left_out], self.weights[left_out])
+        return rows.T, torch.linalg.solve(rows[:, left_out], self.weights[left_out])
 
     def forget_folds(self) -> None:
         del self.inverse, self._folds

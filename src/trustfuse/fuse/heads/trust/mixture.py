@@ -32,6 +32,7 @@ A row's only input has SINGLE_INPUT_PRIOR_ODDS and no mild term. The posterior i
 log odds, and the probabilities are the posterior mean of softmax(logits).
 """
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -67,6 +68,20 @@ class MixtureInputs(NamedTuple):
     white_noise: Tensor
 
 
+class _Hypotheses(NamedTuple):
+    """What does not depend on the experts' weights. Each starts with (rows, hypotheses)."""
+
+    posterior: Tensor
+    gates: Tensor
+    strengths: Tensor
+    """Each gate times its input's strength."""
+    joint_gate: Tensor
+
+
+def _loss(probs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    return -average(weighted(of_truth(probs, targets).clamp(min=TINY).log(), weights), targets)
+
+
 class Mixture(nn.Module):
     often_absent: Tensor
     """(modalities,) whether the joint expert has often seen rows without it."""
@@ -78,13 +93,16 @@ class Mixture(nn.Module):
     ) -> None:
         super().__init__()
         self.use_joint, self.use_gates, self.use_mismatch = use_joint, use_gates, use_mismatch
-        self.log_overlap = nn.Parameter(torch.full((modalities, modalities), -1.5))
-        self.joint = nn.Parameter(torch.zeros(2))
+        self._reset_weights(torch.zeros(modalities))
         self.log_gate_slopes = nn.Parameter(torch.full((modalities, 2), -1.5))
         self.severe_slope = nn.Parameter(torch.zeros(modalities))
         self.familiar_discount = nn.Parameter(torch.zeros(modalities))
         self.register_buffer("often_absent", torch.zeros(modalities, dtype=torch.bool))
         self.register_buffer("max_damage", torch.zeros(modalities))
+
+    def _reset_weights(self, like: Tensor) -> None:
+        self.log_overlap = nn.Parameter(like.new_full((len(like), len(like)), -1.5))
+        self.joint = nn.Parameter(like.new_zeros(2))
 
     def note_absences(self, present: Tensor) -> None:
         self.often_absent = present.float().mean(dim=0) < 1 - OFTEN_ABSENT_SHARE
@@ -102,13 +120,32 @@ class Mixture(nn.Module):
         weights = torch.where(clean, 1.0, min(1.0, float(clean.sum() / (2 * (~clean).sum() + 1))))
 
         def loss() -> Tensor:
-            likelihood = of_truth(self(inputs, prior)[0], targets).clamp(min=TINY)
-            return -average(weighted(likelihood.log(), weights / weights.mean()), targets)
+            probs = self._probs(inputs, self._hypotheses(inputs), prior)
+            return _loss(probs, targets, weights / weights.mean())
 
         minimise(self, loss, int(weights.sum()), MIXTURE_PRIOR_STD)
 
+    def with_weights_from(self, inputs: MixtureInputs, targets: Tensor, prior: Tensor) -> "Mixture":
+        """A copy that has learnt the experts' weights anew, from just these clean rows.
+
+        The parameters for damage stay, since clean rows say little of them.
+        """
+        other = copy.deepcopy(self).requires_grad_(False)
+        other._reset_weights(self.max_damage)
+        hypotheses = other._hypotheses(inputs)
+
+        def loss() -> Tensor:
+            return _loss(other._probs(inputs, hypotheses, prior), targets, prior.new_ones(1))
+
+        minimise(other, loss, len(targets), MIXTURE_PRIOR_STD, [self.log_overlap, self.joint])
+        return other
+
     def forward(self, inputs: MixtureInputs, prior: Tensor) -> tuple[Tensor, Tensor]:
         """Probabilities, and (rows, modalities) the posterior mean of each gate."""
+        hypotheses = self._hypotheses(inputs)
+        return self._probs(inputs, hypotheses, prior), blend(hypotheses.gates, hypotheses.posterior)
+
+    def _hypotheses(self, inputs: MixtureInputs) -> _Hypotheses:
         not_noise = 1 - inputs.white_noise
         inputs = inputs._replace(damage=inputs.damage * not_noise, total=inputs.total * not_noise)
         gates, posterior = self._gates(inputs), self._posterior(inputs)
@@ -116,14 +153,19 @@ class Mixture(nn.Module):
         # From here on, the second dimension is the hypothesis.
         gates = gates[:, None] * torch.cat([torch.ones_like(others[:1]), others])
         strength = 1 - inputs.white_noise[:, None] / 2
-        weights = gates / (1 + (gates * strength) @ (self.log_overlap.exp() * others))
         product = torch.where(inputs.present[:, None] | ~self.often_absent, gates, 1.0).prod(dim=-1)
         has_joint = (inputs.present.sum(dim=1, keepdim=True) > 1) & self.use_joint
         joint_gate = (product**JOINT_GATE_EXPONENT * has_joint * strength.amin(dim=2))[..., None]
+        return _Hypotheses(posterior, gates, gates * strength, joint_gate)
+
+    def _probs(self, inputs: MixtureInputs, hypotheses: _Hypotheses, prior: Tensor) -> Tensor:
+        posterior, gates, strengths, joint_gate = hypotheses
+        others = 1 - torch.eye(gates.shape[2], device=gates.device)
+        weights = gates / (1 + strengths @ (self.log_overlap.exp() * others))
         taken, given = self.joint[0].sigmoid(), self.joint[1].exp() / 2
         weights = torch.cat([weights * (1 - taken * joint_gate), given * joint_gate], dim=-1)
         logits = (weights @ inputs.evidence.flatten(2)).unflatten(2, prior.shape) + prior.log()
-        return blend(logits.softmax(dim=-1), posterior), blend(gates, posterior)
+        return blend(logits.softmax(dim=-1), posterior)
 
     def _gates(self, inputs: MixtureInputs) -> Tensor:
         if not self.use_gates:
