@@ -30,8 +30,10 @@ class Population:
     """The standard deviation of the log of the sizes."""
     group_effect: float = 0.0
     """That of a group's effect on the log odds of an error, which the head does not see."""
+    bad_groups: float = 0.0
+    """The share of groups whose odds of an error are twelve times as high."""
     size_effect: float = 0.0
-    """The same for an effect that grows with the group's size."""
+    """The standard deviation of a further effect that grows with the group's size."""
     copies: int = 1
     prior: tuple[float, ...] = (0, 0, 0)
     """Added to the logits of the classes."""
@@ -74,6 +76,7 @@ class Population:
     def _rows(self, rng: np.random.Generator, members: np.ndarray, large: np.ndarray) -> ScoredRows:
         count, site = len(members), rng.integers(len(self.sites), size=len(members))
         effects = self.group_effect * rng.normal(size=len(large)) + self.size_effect * large
+        effects += np.log(12) * (rng.random(len(large)) < self.bad_groups)
         effect = effects[members] + np.array(self.sites)[site]
         logits = self.sharpness * rng.normal(size=(count, len(self.prior))) + self.prior
         if self.multilabel:
@@ -157,6 +160,8 @@ POPULATIONS = {
     "6 groups of 100": Population(6, 100, group_effect=0.7),
     "20 groups of 60": Population(20, 60, group_effect=0.5),
     "20 groups of 60, strong effects": Population(20, 60, group_effect=1.5),
+    "20 groups of 60, a sixth far worse": Population(20, 60, group_effect=0.3, bad_groups=1 / 6),
+    "8 groups of 60, a sixth far worse": Population(8, 60, group_effect=0.3, bad_groups=1 / 6),
     "10 unequal groups": Population(10, 40, inequality=1, group_effect=1),
     "30 unequal groups": Population(30, 20, inequality=1, group_effect=1),
     "300 very unequal groups": Population(300, 2, inequality=1.5, group_effect=0.7),

@@ -25,7 +25,9 @@ _ROWS_PER_STEP = 5
 _STEPS = (8, 100)
 # The start must suit probabilities that are somewhat off. In each case a row's chance of failing
 # is raised to a power, and a share of the limit is added for labels that are wrong.
-_CASES = np.array([(1.2, 0.0), (1.0, 0.0), (1.0, 0.3), (0.8, 0.0), (0.65, 0.0), (0.5, 0.0)])
+_CASES = np.array([(1.15, 0.0), (1.0, 0.0), (1.0, 0.3), (0.85, 0.0)])
+# Probabilities that no label has corrected may be far too sure.
+_UNCORRECTED_CASES = np.r_[_CASES, [(0.65, 0.0), (0.5, 0.0)]]
 _SMALLEST_DOUBT = 1e-7
 # A threshold that accepts a smaller share of the rows is no use as advice.
 _USEFUL_SHARE = 0.1
@@ -105,6 +107,7 @@ class Search:
     """A threshold must pass on each."""
     shares: np.ndarray
     """For each threshold, the share of the planning rows that it accepts."""
+    cases: np.ndarray
     expected: np.ndarray
     """(cases, thresholds): the rate of failures that the probabilities promise."""
 
@@ -131,13 +134,14 @@ class Search:
         inner = ranked[np.arange(1, steps) * len(ranked) // steps] if len(ranked) else ranked
         thresholds = np.unique(np.r_[0.0, inner])[::-1]
         doubts = (1 - ranked).clip(_SMALLEST_DOUBT, 1 - _SMALLEST_DOUBT)
+        cases = _CASES if labelled_plan else _UNCORRECTED_CASES
         if labelled_plan:
             doubts = _with_total(doubts, target.outcomes(rows.probs, rows.targets)[1][order].sum())
         taken = np.searchsorted(-ranked, -thresholds, side="right")
-        totals = np.pad(doubts ** _CASES[:, :1], [(0, 0), (1, 0)]).cumsum(axis=1)[:, taken]
+        totals = np.pad(doubts ** cases[:, :1], [(0, 0), (1, 0)]).cumsum(axis=1)[:, taken]
         counts = [_counted(target, *sample, thresholds, risk) for sample in samples]
         shares = (taken + (not len(ranked))) / max(len(ranked), 1)
-        return cls(target, risk, thresholds, counts, shares, totals / taken.clip(min=1))
+        return cls(target, risk, thresholds, counts, shares, cases, totals / taken.clip(min=1))
 
     def threshold(self) -> float | None:
         """Accept rows that are at least this confident. None if no threshold could be proven."""
@@ -183,7 +187,7 @@ class Search:
         Too strict a start has too few rows to prove anything, and too loose a one too many errors.
         """
         rows = (self.shares * self.samples[-1].rows[-1]).clip(min=1e-9)
-        rates = (self.expected + limit * _CASES[:, 1:]).clip(1e-4, 1 - 1e-4)
+        rates = (self.expected + limit * self.cases[:, 1:]).clip(1e-4, 1 - 1e-4)
         # What the test allows, by the normal approximation with its half-row correction.
         allowed = rows * limit - ndtri(1 - self.risk) * np.sqrt(rows * limit * (1 - limit)) - 0.5
         chances = ndtr((allowed - rows * rates) / np.sqrt(rows * rates * (1 - rates))).mean(axis=0)

@@ -52,6 +52,8 @@ _MOST_CALIBRATION_ROWS = 20_000
 _PARTIAL_ROWS_IN_ALL = 120_000
 _MOST_VALIDATION_ROWS = 2000
 _MOST_SHUFFLED_ROWS = 1000
+# Unlikely patterns share this many passes over the rows, and each gets at least a few.
+_UNLIKELY_PASSES, _FEW_ROWS = 4, 200
 # A class is lacking if it has under this part of its share, by a chance as small as this.
 _LACKING_PART, _LACKING_CHANCE = 0.25, 1e-3
 
@@ -99,7 +101,6 @@ class DecisionLayer:
             HeldOutRows(rows, predict, self.ood_scorer)
             for rows in (data.validation, data.calibration)
         )
-        self.settings.check(self.shape.task, data.calibration.slices)
         fitter = RuleFitter(self.settings, self.shape.task, exact=exact)
         patterns = patterns_to_calibrate(presence(data.train.latents, self.shape.modalities))
         lacking = _lacking_classes(data, timed)
@@ -117,7 +118,6 @@ class DecisionLayer:
 
     def cross_fitted(self, folds: Sequence[HeldOutRows]) -> "DecisionLayer":
         """Every threshold is set on all the folds' rows, each scored by its own fold's model."""
-        self.settings.check(self.shape.task, folds[0].examples.slices)
         fitter = RuleFitter(self.settings, self.shape.task, cross_fitted=True)
         patterns = patterns_to_calibrate(np.concatenate([fold.present for fold in folds]))
         scored = _scored(folds, patterns, _MOST_CALIBRATION_ROWS, shuffling=True)
@@ -340,14 +340,21 @@ def _scored(
     shuffling: bool = False,
 ) -> Iterator[tuple[ScoredRows, ScoredRows | None]]:
     """For each pattern, its rows and perhaps some of them with mismatched inputs."""
+    present = np.concatenate([part.present for part in parts])
+    occurring = dict(by_pattern(present))
     partial_limit = min(_PARTIAL_ROWS_IN_ALL // max(len(patterns), 1), limit)
-    # Time is spent where it matters most: with two inputs, no majority shows the wrong one.
+    # A pattern that lacks several inputs and never occurs is not worth the time of every row.
+    unlikely = [p for p in patterns if p not in occurring and len(p) - sum(p) > 1]
+    unlikely_limit = max(_UNLIKELY_PASSES * len(present) // max(len(unlikely), 1), _FEW_ROWS)
+    # With two inputs, no majority shows the wrong one.
     mixed = [shuffling and (sum(p) == 2 or (all(p) and sum(p) > 1)) for p in patterns]
     requests = []
     for pattern, shuffled in zip(patterns, mixed, strict=True):
-        requests.append(requests_for(pattern, parts, limit if all(pattern) else partial_limit))
+        most = limit if all(pattern) else partial_limit
+        most = min(most, unlikely_limit) if pattern in unlikely else most
+        requests.append(requests_for(pattern, parts, most))
         if shuffled:
-            few = requests_for(pattern, parts, _MOST_SHUFFLED_ROWS)
+            few = requests_for(pattern, parts, min(most, _MOST_SHUFFLED_ROWS))
             requests.append([request._replace(shuffled=True) for request in few])
     by_part = (part.scored([each[n] for each in requests]) for n, part in enumerate(parts))
     joined = map(ScoredRows.join, zip(*by_part, strict=True))

@@ -13,7 +13,7 @@ _COMMONEST = 32
 # So many rows of its own leave a pattern little to gain from others.
 _PLENTY_OF_ROWS, _ENOUGH_GROUPS = 1000, 100
 # In standard errors.
-_CLEAR_DIFFERENCE = 2.0
+_CLEARLY_HARDER, _CLEARLY_EASIER = 2.0, 4.0
 
 
 def by_pattern(present: np.ndarray) -> Iterator[tuple[Pattern, np.ndarray]]:
@@ -63,7 +63,7 @@ def requests_for(pattern: Pattern, parts: Sequence[HeldOutRows], limit: int) -> 
 def without_unlike_masked(rows: ScoredRows) -> ScoredRows:
     """Masked rows stand for a pattern only if its own rows do not show that absence matters.
 
-    Where its own rows are few and easier, the masked ones err on the safe side, and stay.
+    Where its own rows are easier, the masked ones err on the safe side, and take more to remove.
     """
     own = ~rows.masked
     if own.all() or not own.any():
@@ -76,5 +76,5 @@ def without_unlike_masked(rows: ScoredRows) -> ScoredRows:
         ]
     )
     enough = len(np.unique(rows.groups[own])) >= _ENOUGH_GROUPS
-    differs = (np.abs(harder) if enough else harder).max() > _CLEAR_DIFFERENCE
+    differs = harder.max() > _CLEARLY_HARDER or (enough and harder.min() < -_CLEARLY_EASIER)
     return rows.take(own) if differs else rows

@@ -263,10 +263,11 @@ class RuleFitter:
         rates = unflagged.wrong()[order].cumsum() / np.arange(1, len(order) + 1)
         threshold = confidence[order][rates <= settings.max_error].min(initial=1)
         confident = predictions.confidence(shuffled.probs, multilabel) >= threshold
+        acceptable = unflagged.scores[flags.MISMATCH][confidence >= threshold]
         gate = limit = limits[flags.MISMATCH]
         for share in np.linspace(0, settings.caution, _CAUTION_STEPS + 1)[1:]:
             wrong = shuffled.wrong()[confident & shuffled.within(limits | {flags.MISMATCH: gate})]
-            if wrong.sum() <= settings.max_error * len(wrong):
+            if wrong.sum() <= settings.max_error * len(wrong) or not len(acceptable):
                 break
-            gate = min(limit, float(np.quantile(clean.scores[flags.MISMATCH], 1 - share)))
+            gate = float(np.quantile(acceptable, 1 - share))
         return gate if gate < limit else None

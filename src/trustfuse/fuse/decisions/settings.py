@@ -70,8 +70,8 @@ class DecisionSettings(Options):
     """Columns of `data.slices`. Every promise is made for each combination of their values."""
     false_alarms: float = Field(0.05, ge=0, lt=0.5)
     """The share of clean rows that may be called damaged or mismatched. Zero flags nothing."""
-    caution: float = Field(0.2, ge=0, lt=1)
-    """The most clean rows, as a share, to give up so that mismatched ones keep to `max_error`."""
+    caution: float = Field(0.05, ge=0, lt=1)
+    """The most acceptable rows, as a share, to give up so that mismatched ones are kept out."""
     confidence: Rate = 0.9
     """The chance, over held-out rows, that `max_error` and all targets hold; so too the alarms."""
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from trustfuse.core.errors import UserError, suggestion
 from trustfuse.core.latents import DamagedCopies, Examples, TrainingData
 from trustfuse.core.predictions import true_mask
+from trustfuse.fuse.decisions.settings import class_number
 from trustfuse.fuse.training.settings import ClassWeights
 
 # Past this, the lightest rows are thinned out instead, so that time and memory stay in proportion.
@@ -32,11 +32,10 @@ def class_weights(train: Examples, asked: ClassWeights | None) -> np.ndarray | N
     if isinstance(asked, str):
         counts = true_mask(train.targets, len(classes)).sum(axis=0)
         return counts.max() / np.maximum(counts, 1)
-    for name in asked:
-        if name not in classes:
-            hint = suggestion(name, classes)
-            raise UserError(f"params.yaml: train.class_weights: there is no class '{name}'. {hint}")
-    return np.array([asked.get(name, 1.0) for name in classes])
+    weights = np.ones(len(classes))
+    for name, weight in asked.items():
+        weights[class_number(name, train.task, "class_weights")] = weight
+    return weights
 
 
 def row_repeats(targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

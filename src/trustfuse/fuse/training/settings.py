@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
-from trustfuse.fuse.decisions.settings import DecisionSettings
+from trustfuse.fuse.decisions.settings import ByClass, DecisionSettings
 
 Metric = Literal["accuracy", "macro_f1", "auroc", "map"]
-ClassWeights = Literal["balanced"] | dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]]
+ClassWeights = Literal["balanced"] | ByClass[Annotated[float, Field(gt=0, allow_inf_nan=False)]]
 
 
 class TrainSettings(DecisionSettings):
@@ -29,13 +29,6 @@ class TrainSettings(DecisionSettings):
     """Latents that take more than this are streamed from the store."""
     class_weights: ClassWeights | None = None
     """`balanced` gives every class the same total weight. A class that is not named weighs 1."""
-
-    @field_validator("class_weights", mode="before")
-    @classmethod
-    def _read_classes_as_text(cls, given: object) -> object:
-        if not isinstance(given, dict):
-            return given
-        return {str(k).lower() if isinstance(k, bool) else str(k): w for k, w in given.items()}
 
     @field_validator("seeds")
     @classmethod

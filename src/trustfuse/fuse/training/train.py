@@ -78,6 +78,7 @@ def train_method(
     """
     task, widths = data.train.task, data.train.latents.widths
     head_type, options = check_method(run_name, raw_options, task, len(widths))
+    settings.check(task, data.train.slices)
     for split, examples in (("train", data.train), ("validation", data.validation)):
         if not labelled(examples.targets).any():
             raise UserError(f"The {split} split has no labelled row. Add rows or change the split.")
@@ -93,7 +94,7 @@ def train_method(
     models: list[Model] = []
     for name, own in widths_by_model.items():
         shape = Shape(task, tuple(own), tuple(own.values()))
-        models += run.held_out(name, shape) if folds is None else run.folded(name, shape, folds)
+        models += run.folded(name, shape, folds) if folds else run.held_out(name, shape, timed)
     return models
 
 
@@ -123,15 +124,16 @@ class _Run:
     settings: TrainSettings
     class_weights: np.ndarray | None
 
-    def held_out(self, name: str, shape: Shape) -> list[Model]:
+    def held_out(self, name: str, shape: Shape, timed: bool) -> list[Model]:
         """The models learn from the train split, and each has thresholds of its own."""
         fits, search = self._search(name, shape, self.settings)
         layer = self._layer(shape, self.data.train)
+        exact = self.settings.validation == "held-out"
         models: list[Model] = []
         for seed, trained in zip(self.settings.seeds, map(TrainedHead.of, fits), strict=True):
             model = self._model(name, seed, trained, layer, search=search)
             if not models or not _same_weights(model.head, models[-1].head):
-                decisions = layer.calibrated(model.predict, self.data)
+                decisions = layer.calibrated(model.predict, self.data, exact=exact, timed=timed)
             models.append(replace(model, decisions=decisions))
         first = HeldOutRows(self.data.validation, models[0].predict, layer.ood_scorer)
         return [replace(models[0], held_out=self._scores([first])), *models[1:]]

@@ -4,7 +4,7 @@ from statistics import fmean
 
 from trustfuse.core.errors import UserError, suggestion
 from trustfuse.core.project import REFERENCES, TRAINING_INDEX, Project
-from trustfuse.fuse.decisions.wording import promise
+from trustfuse.fuse.decisions.wording import breakdown_table, promise
 from trustfuse.fuse.heads.registry import head_name
 from trustfuse.fuse.held_out import write_held_out
 from trustfuse.fuse.saved import save_models
@@ -46,4 +46,5 @@ def train(project: Project, method: str) -> str:
     lines += models[0].record["notes"]
     if method != REFERENCES:
         lines.append(promise(models[0].decisions, (True,) * len(models[0].widths)))
+        lines += breakdown_table(models[0].decisions.calibration.held_out)
     return "\n".join(lines)
