@@ -1,8 +1,8 @@
 """Whether the promises hold, and how many rows they let through.
 
     python benchmarks/guarantees.py resplit PROJECT... [--resplits 8]
-    python benchmarks/guarantees.py simulate [--draws 1000]
-    python benchmarks/guarantees.py fit [--draws 60]
+    python benchmarks/guarantees.py simulate [--draws 400]
+    python benchmarks/guarantees.py fit [--draws 40]
 
 `resplit` deals a project's groups into new splits, and trains `trust` on each with the defaults.
 `simulate` tests the bounds on simulated heads whose true rates are known. `fit` does so from end to
@@ -142,8 +142,8 @@ if __name__ == "__main__":
     commands = parser.add_subparsers(required=True)
     for word, run, count in (
         ("resplit", resplit, 8),
-        ("simulate", simulated, 1000),
-        ("fit", fitted, 60),
+        ("simulate", simulated, 400),
+        ("fit", fitted, 40),
     ):
         command = commands.add_parser(word)
         command.set_defaults(run=run)

@@ -16,7 +16,7 @@ from trustfuse.fuse.decisions.rules import Rule, RuleFitter
 from trustfuse.fuse.decisions.settings import DecisionSettings
 from trustfuse.fuse.decisions.targets import asked_targets
 
-WAYS = ("cross-validation", "held-out", "recalibrated")
+WAYS = ("cross-validation", "held-out")
 _TRUTH_ROWS = 40_000
 _BOTH = (True, True)
 
@@ -117,7 +117,7 @@ def simulate(population: Population, way: str, draws: int, seed: int = 0) -> Out
     for _ in range(draws):
         rows = population.sample(rng)
         rule = fitter.fit(_BOTH, rows if fitter.cross_fitted else population.sample(rng), rows)
-        found.append(_judged(fitter.renewed(rule, rows) if way == WAYS[2] else rule, fitter, truth))
+        found.append(_judged(rule, fitter, truth))
     return Outcome(*np.mean(found, axis=0).tolist())
 
 

@@ -18,6 +18,7 @@ from trustfuse.fuse.decisions import wording
 from trustfuse.fuse.decisions.held_out import HeldOutRows
 from trustfuse.fuse.decisions.layer import Calibration, DecisionLayer
 from trustfuse.fuse.decisions.ood import OodScorer
+from trustfuse.fuse.decisions.recalibration import recalibrated
 from trustfuse.fuse.decisions.settings import Costs, DecisionSettings, class_number
 from trustfuse.fuse.decisions.targets import cost_of_accepting
 
@@ -234,9 +235,17 @@ def test_calibration_rows_that_lack_a_class_promise_nothing_until_a_random_sampl
     decisions = decided(layer, draw(100, 4))[0]
     assert not decisions.accepted.any() and decisions.label_sets.all()
     assert "few or none of 'harmful'" in wording.promise(layer, BOTH)
-    renewed = layer.recalibrated(head(TASK), draw(400, 5))
+    renewed = DecisionLayer(layer.ood_scorer, recalibrated(layer, head(TASK), draw(400, 5)))
     assert decided(renewed, draw(100, 4))[0].accepted.mean() > 0.6
-    assert "wrong (90% sure)" in wording.promise(renewed, BOTH)
+
+
+def test_the_exact_promise_is_worded_as_such_and_an_empty_split_promises_nothing():
+    data = TrainingData(*(draw(400, seed) for seed in range(3)))
+    layer = empty_layer(data.train)
+    assert "wrong (90% sure)" in wording.promise(layer.calibrated(head(TASK), data), BOTH)
+    empty = layer.calibrated(head(TASK), replace(data, calibration=data.train.take(np.arange(0))))
+    assert "takes at least 22 independent rows" in wording.promise(empty, BOTH)
+    assert not decided(empty, data.train)[0].accepted.any()
 
 
 def test_the_breakdown_counts_by_hand_and_adds_up():

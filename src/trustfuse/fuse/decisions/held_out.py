@@ -7,11 +7,14 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import betainc
 
 from trustfuse.core import predictions
-from trustfuse.core.latents import Examples, Latents
+from trustfuse.core.latents import Examples, Latents, TrainingData
 from trustfuse.core.mismatching import donors_in_cycle
 from trustfuse.core.predictions import Prediction
+from trustfuse.core.sampling import capped_rows
+from trustfuse.fuse.decisions.design_effect import worth
 from trustfuse.fuse.decisions.flags import DAMAGE, MISMATCH
 from trustfuse.fuse.decisions.ood import OodScorer
 
@@ -20,6 +23,9 @@ Pattern = tuple[bool, ...]
 """Which of the model's modalities are present."""
 
 _ROWS_PER_CALL = 8192
+# A class is lacking if it has under this part of its share, by a chance as small as this.
+_LACKING_PART, _LACKING_CHANCE = 0.25, 1e-3
+_MOST_COMPARED_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,6 +164,34 @@ def flag_scores(
     if not np.array_equal(prediction.mismatch, prediction.risk):
         scores[MISMATCH] = prediction.mismatch
     return {name: np.nan_to_num(score) for name, score in scores.items()}
+
+
+def lacking_classes(data: TrainingData, timed: bool) -> tuple[str, ...]:
+    """Classes that are far rarer in calibration than in validation, or only occur in training.
+
+    The train split may have been balanced on purpose, so against it only absence counts. If the
+    splits are `timed`, not even that does: the class may have died out.
+    """
+    classes = data.calibration.task.classes
+
+    def true_classes(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.flatnonzero(predictions.labelled(examples.targets))
+        rows = rows[capped_rows(rows, _MOST_COMPARED_ROWS, 0)]
+        return predictions.true_mask(examples.targets[rows], len(classes)), examples.groups[rows]
+
+    own, groups = true_classes(data.calibration)
+    lacking = set()
+    for reference, part in [(data.validation, _LACKING_PART)] + [(data.train, 0.0)] * (not timed):
+        other, other_groups = true_classes(reference)
+        counts, others = own.sum(axis=0), other.sum(axis=0)
+        for k in np.flatnonzero((counts * len(other) <= part * others * len(own)) & (others > 0)):
+            both, members = np.r_[own[:, k], other[:, k]], np.r_[groups, other_groups]
+            scale = worth(both, both, members, risk=0.1) / len(both)
+            # The chance that so few of the class's rows fall into calibration.
+            chance = betainc(scale * others[k], scale * counts[k] + 1, len(other) / len(both))
+            if chance * len(classes) < _LACKING_CHANCE:
+                lacking.add(classes[k])
+    return tuple(sorted(lacking))
 
 
 def presence(latents: Latents, modalities: Sequence[str]) -> np.ndarray:

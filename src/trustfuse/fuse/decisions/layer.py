@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 from pydantic import Field, model_validator
-from scipy.special import betainc
 
 from trustfuse.core import predictions
-from trustfuse.core.errors import UserError
-from trustfuse.core.latents import Examples, Latents, TrainingData
+from trustfuse.core.latents import Latents, TrainingData
 from trustfuse.core.options import Options
 from trustfuse.core.predictions import Breakdown, Prediction, RowDecisions
-from trustfuse.fuse.decisions import acceptance, design_effect, drift
+from trustfuse.fuse.decisions import acceptance, drift
 from trustfuse.fuse.decisions.flags import DAMAGE, INPUT_MISMATCH, MISMATCH
 from trustfuse.fuse.decisions.held_out import (
     HeldOutRows,
@@ -21,6 +19,7 @@ from trustfuse.fuse.decisions.held_out import (
     Predict,
     ScoredRows,
     flag_scores,
+    lacking_classes,
     presence,
     with_presence,
 )
@@ -28,12 +27,12 @@ from trustfuse.fuse.decisions.ood import OodScorer
 from trustfuse.fuse.decisions.patterns import (
     by_pattern,
     patterns_to_calibrate,
-    requests_for,
-    without_unlike_masked,
+    scored_by_pattern,
 )
 from trustfuse.fuse.decisions.rules import (
     CAUTION,
     COST,
+    LACKING,
     SLICE,
     TOO_FEW,
     UNPROVEN,
@@ -47,15 +46,9 @@ from trustfuse.fuse.decisions.temperature import TemperatureScaling
 
 Slices = Mapping[str, np.ndarray]
 
-# More rows would barely tighten a bound. Where patterns are many, the partial ones share a budget.
+# More rows would barely tighten a bound.
 _MOST_CALIBRATION_ROWS = 20_000
-_PARTIAL_ROWS_IN_ALL = 120_000
 _MOST_VALIDATION_ROWS = 2000
-_MOST_SHUFFLED_ROWS = 1000
-# Unlikely patterns share this many passes over the rows, and each gets at least a few.
-_UNLIKELY_PASSES, _FEW_ROWS = 4, 200
-# A class is lacking if it has under this part of its share, by a chance as small as this.
-_LACKING_PART, _LACKING_CHANCE = 0.25, 1e-3
 
 
 class Calibration(Options):
@@ -103,9 +96,11 @@ class DecisionLayer:
         )
         fitter = RuleFitter(self.settings, self.shape.task, exact=exact)
         patterns = patterns_to_calibrate(presence(data.train.latents, self.shape.modalities))
-        lacking = _lacking_classes(data, timed)
-        planning = _scored([validation], patterns, _MOST_VALIDATION_ROWS, shuffling=True)
-        testing = _scored([calibration], patterns, 0 if lacking else _MOST_CALIBRATION_ROWS)
+        lacking = lacking_classes(data, timed)
+        planning = scored_by_pattern([validation], patterns, _MOST_VALIDATION_ROWS, shuffling=True)
+        testing = scored_by_pattern(
+            [calibration], patterns, 0 if lacking else _MOST_CALIBRATION_ROWS
+        )
         fitted = [
             (fitter.fit(pattern, plan, rows, shuffled), rows)
             for pattern, (plan, shuffled), (rows, _) in zip(
@@ -120,29 +115,12 @@ class DecisionLayer:
         """Every threshold is set on all the folds' rows, each scored by its own fold's model."""
         fitter = RuleFitter(self.settings, self.shape.task, cross_fitted=True)
         patterns = patterns_to_calibrate(np.concatenate([fold.present for fold in folds]))
-        scored = _scored(folds, patterns, _MOST_CALIBRATION_ROWS, shuffling=True)
+        scored = scored_by_pattern(folds, patterns, _MOST_CALIBRATION_ROWS, shuffling=True)
         fitted = [
             (fitter.fit(pattern, rows, rows, shuffled), rows)
             for pattern, (rows, shuffled) in zip(patterns, scored, strict=True)
         ]
         return self._with_rules(fitter, fitted).with_reference(folds)
-
-    def recalibrated(self, predict: Predict, sample: Examples) -> "DecisionLayer":
-        """Thresholds and label sets from a new random sample. The flags stay as they are."""
-        for column in self.settings.promise_slices:
-            if column not in sample.slices:
-                raise UserError(
-                    f"This model makes its promises for each '{column}', so the sample needs that "
-                    "column."
-                )
-        part = HeldOutRows(sample, predict, self.ood_scorer)
-        fitter = RuleFitter(self.settings, self.shape.task)
-        scored = _scored([part], list(self.rules), _MOST_CALIBRATION_ROWS)
-        fitted = [
-            (fitter.renewed(old, rows), rows)
-            for old, (rows, _) in zip(self.rules.values(), scored, strict=True)
-        ]
-        return self._with_rules(fitter, fitted).with_reference([part])
 
     def with_reference(self, parts: Sequence[HeldOutRows]) -> "DecisionLayer":
         """The same rules, with these rows as the held-out figures and what a batch is held to."""
@@ -274,13 +252,13 @@ class DecisionLayer:
         rows: np.ndarray,
     ) -> np.ndarray | str:
         settings, probs = self.settings, prediction.probs[rows]
+        if self.calibration.lacking:
+            return LACKING
         if settings.promise_slices and thresholds is rule:
             return SLICE + slice_name(settings.promise_slices, values)
         if thresholds.threshold is None:
             fewest = acceptance.rows_to_prove(settings.max_error, 1 - settings.confidence)
-            return (
-                TOO_FEW if thresholds.rows < fewest and not self.calibration.lacking else UNPROVEN
-            )
+            return TOO_FEW if thresholds.rows < fewest else UNPROVEN
         found = thresholds.stopped_by(probs, self.targets)
         if settings.costs and rule.cost_limit is not None:
             dear = cost_of_accepting(settings.costs, self.shape.task, probs) > rule.cost_limit
@@ -330,60 +308,3 @@ def _best_within(pattern: Pattern, rules: Sequence[Rule]) -> Rule | None:
         and all(np.less_equal(rule.present, pattern))
     ]
     return max(within, key=lambda rule: rule.accepted_share, default=None)
-
-
-def _scored(
-    parts: Sequence[HeldOutRows],
-    patterns: Sequence[Pattern],
-    limit: int,
-    *,
-    shuffling: bool = False,
-) -> Iterator[tuple[ScoredRows, ScoredRows | None]]:
-    """For each pattern, its rows and perhaps some of them with mismatched inputs."""
-    present = np.concatenate([part.present for part in parts])
-    occurring = dict(by_pattern(present))
-    partial_limit = min(_PARTIAL_ROWS_IN_ALL // max(len(patterns), 1), limit)
-    # A pattern that lacks several inputs and never occurs is not worth the time of every row.
-    unlikely = [p for p in patterns if p not in occurring and len(p) - sum(p) > 1]
-    unlikely_limit = max(_UNLIKELY_PASSES * len(present) // max(len(unlikely), 1), _FEW_ROWS)
-    # With two inputs, no majority shows the wrong one.
-    mixed = [shuffling and (sum(p) == 2 or (all(p) and sum(p) > 1)) for p in patterns]
-    requests = []
-    for pattern, shuffled in zip(patterns, mixed, strict=True):
-        most = limit if all(pattern) else partial_limit
-        most = min(most, unlikely_limit) if pattern in unlikely else most
-        requests.append(requests_for(pattern, parts, most))
-        if shuffled:
-            few = requests_for(pattern, parts, min(most, _MOST_SHUFFLED_ROWS))
-            requests.append([request._replace(shuffled=True) for request in few])
-    by_part = (part.scored([each[n] for each in requests]) for n, part in enumerate(parts))
-    joined = map(ScoredRows.join, zip(*by_part, strict=True))
-    for shuffled in mixed:
-        yield without_unlike_masked(next(joined)), next(joined) if shuffled else None
-
-
-def _lacking_classes(data: TrainingData, timed: bool) -> tuple[str, ...]:
-    """Classes that are far rarer in calibration than in validation, or only occur in training.
-
-    The train split may have been balanced on purpose, so against it only absence counts.
-    """
-    task = data.calibration.task
-
-    def true_classes(rows: Examples) -> tuple[np.ndarray, np.ndarray]:
-        known = predictions.labelled(rows.targets)
-        return predictions.true_mask(rows.targets[known], len(task.classes)), rows.groups[known]
-
-    own, groups = true_classes(data.calibration)
-    lacking = set()
-    references = [(data.validation, _LACKING_PART)] + [(data.train, 0.0)] * (not timed)
-    for reference, part in references:
-        other, other_groups = true_classes(reference)
-        counts, others = own.sum(axis=0), other.sum(axis=0)
-        for k in np.flatnonzero((counts * len(other) <= part * others * len(own)) & (others > 0)):
-            both, members = np.r_[own[:, k], other[:, k]], np.r_[groups, other_groups]
-            scale = design_effect.worth(both, both, members, 0.1) / len(both)
-            # The chance that so few of the class's rows fall into calibration.
-            chance = betainc(scale * others[k], scale * counts[k] + 1, len(other) / len(both))
-            if chance * len(task.classes) < _LACKING_CHANCE:
-                lacking.add(task.classes[k])
-    return tuple(sorted(lacking))

@@ -10,6 +10,11 @@ from trustfuse.fuse.decisions.held_out import HeldOutRows, Pattern, Request, Sco
 
 _MOST_PATTERNS = 64
 _COMMONEST = 32
+# Where patterns are many, the partial ones share a budget.
+_PARTIAL_ROWS_IN_ALL = 120_000
+# Unlikely patterns share this many passes over the rows, and each gets at least a few.
+_UNLIKELY_PASSES, _FEW_ROWS = 4, 200
+_MOST_SHUFFLED_ROWS = 1000
 # So many rows of its own leave a pattern little to gain from others.
 _PLENTY_OF_ROWS, _ENOUGH_GROUPS = 1000, 100
 # In standard errors.
@@ -42,7 +47,37 @@ def patterns_to_calibrate(present: np.ndarray) -> list[Pattern]:
     return [pattern for pattern in dict.fromkeys(found) if any(pattern)]
 
 
-def requests_for(pattern: Pattern, parts: Sequence[HeldOutRows], limit: int) -> list[Request]:
+def scored_by_pattern(
+    parts: Sequence[HeldOutRows],
+    patterns: Sequence[Pattern],
+    limit: int,
+    *,
+    shuffling: bool = False,
+) -> Iterator[tuple[ScoredRows, ScoredRows | None]]:
+    """For each pattern, its rows and perhaps some of them with mismatched inputs."""
+    present = np.concatenate([part.present for part in parts])
+    occurring = dict(by_pattern(present))
+    partial_limit = min(_PARTIAL_ROWS_IN_ALL // max(len(patterns), 1), limit)
+    # A pattern that lacks several inputs and never occurs is not worth the time of every row.
+    unlikely = [p for p in patterns if p not in occurring and len(p) - sum(p) > 1]
+    unlikely_limit = max(_UNLIKELY_PASSES * len(present) // max(len(unlikely), 1), _FEW_ROWS)
+    # With two inputs, no majority shows the wrong one.
+    mixed = [shuffling and (sum(p) == 2 or (all(p) and sum(p) > 1)) for p in patterns]
+    requests = []
+    for pattern, shuffled in zip(patterns, mixed, strict=True):
+        most = limit if all(pattern) else partial_limit
+        most = min(most, unlikely_limit) if pattern in unlikely else most
+        requests.append(_requests(pattern, parts, most))
+        if shuffled:
+            few = _requests(pattern, parts, min(most, _MOST_SHUFFLED_ROWS))
+            requests.append([request._replace(shuffled=True) for request in few])
+    by_part = (part.scored([each[n] for each in requests]) for n, part in enumerate(parts))
+    joined = map(ScoredRows.join, zip(*by_part, strict=True))
+    for shuffled in mixed:
+        yield _without_unlike_masked(next(joined)), next(joined) if shuffled else None
+
+
+def _requests(pattern: Pattern, parts: Sequence[HeldOutRows], limit: int) -> list[Request]:
     """For each part, its share of at most `limit` labelled rows that have these modalities.
 
     The pattern's own rows come first. Unless they are plenty, fuller rows are added.
@@ -60,7 +95,7 @@ def requests_for(pattern: Pattern, parts: Sequence[HeldOutRows], limit: int) -> 
     return [Request(pattern, np.flatnonzero(mask)) for mask in np.split(chosen, ends[:-1])]
 
 
-def without_unlike_masked(rows: ScoredRows) -> ScoredRows:
+def _without_unlike_masked(rows: ScoredRows) -> ScoredRows:
     """Masked rows stand for a pattern only if its own rows do not show that absence matters.
 
     Where its own rows are easier, the masked ones err on the safe side, and take more to remove.

@@ -17,8 +17,9 @@ from trustfuse.fuse.decisions.held_out import Pattern, ScoredRows
 from trustfuse.fuse.decisions.settings import DecisionSettings
 from trustfuse.fuse.decisions.targets import Target, asked_targets, cost_limit, cost_of_accepting
 
-TOO_FEW, UNPROVEN, COST, CAUTION, SLICE = "too few", "unproven", "cost", "caution", "slice:"
-"""With the keys of the targets, the values of `RowDecisions.stopped_by`."""
+# With the keys of the targets, these are the values of `RowDecisions.stopped_by`.
+TOO_FEW, UNPROVEN, LACKING = "too few", "unproven", "lacking"
+COST, CAUTION, SLICE = "cost", "caution", "slice:"
 
 # With this many groups, or this share of the rows, one row of each is nearly as good as all.
 _PLENTY_OF_GROUPS, _NEARLY_ALL = 500, 0.9
@@ -130,18 +131,15 @@ class RuleFitter:
             caution=self._caution(planning, shuffled, limits) if shuffled else None,
             cost_limit=most_cost,
         )
-        return self.renewed(gates, testing, planning)
+        return self._completed(gates, testing, planning)
 
-    def renewed(self, old: Rule, testing: ScoredRows, planning: ScoredRows | None = None) -> Rule:
-        """The flags, caution and costs of `old`, with thresholds and label sets from `testing`.
-
-        Without `planning`, the tests are planned from the probabilities alone.
-        """
+    def _completed(self, gates: Rule, testing: ScoredRows, planning: ScoredRows) -> Rule:
+        """The flags, caution and costs of `gates`, with the rest set on `testing`."""
         risk, columns = 1 - self.settings.confidence, self.settings.promise_slices
-        gates = old.model_dump(include={"present", "limits", "caution", "cost_limit"})
-        gates["masked"] = bool(testing.masked.any())
+        kept = gates.model_dump(include={"present", "limits", "caution", "cost_limit"})
+        kept["masked"] = bool(testing.masked.any())
         if not columns:
-            return Rule(**gates, **dict(self._thresholds(old, testing, planning, risk)))
+            return Rule(**kept, **dict(self._thresholds(gates, testing, planning, risk)))
         # A slice that is too small to prove anything takes no share of the risk.
         error = min(self.settings.max_error, 0.5)
         tested = {
@@ -149,17 +147,17 @@ class RuleFitter:
             for values, rows in by_slice(len(testing), testing.slices, columns).items()
             if len(rows) >= acceptance.rows_to_prove(error, risk)
         }
-        planned = by_slice(len(planning), planning.slices, columns) if planning else {}
+        planned = by_slice(len(planning), planning.slices, columns)
         slices = []
         for values, rows in tested.items():
-            plan = planning.take(planned[values]) if planning and values in planned else None
-            found = self._thresholds(old, rows, plan, risk / len(tested))
+            plan = planning.take(planned.get(values, np.arange(0)))
+            found = self._thresholds(gates, rows, plan, risk / len(tested))
             slices.append(SliceThresholds(values=values, **dict(found)))
         accepted = sum(each.accepted_share * len(tested[each.values]) for each in slices)
         return Rule(
-            **gates,
-            rows=int(self._allowed(old, testing).sum()),
-            floors=self._floors(old, self._samples(testing)),
+            **kept,
+            rows=int(self._allowed(gates, testing).sum()),
+            floors=self._floors(gates, self._samples(testing)),
             threshold=None,
             accepted_share=accepted / max(len(testing), 1),
             exact=all(each.exact for each in slices),
@@ -183,9 +181,12 @@ class RuleFitter:
         return False
 
     def _thresholds(
-        self, gates: Rule, testing: ScoredRows, planning: ScoredRows | None, risk: float
+        self, gates: Rule, testing: ScoredRows, planning: ScoredRows, risk: float
     ) -> Thresholds:
-        """Each target has a threshold of its own, and an equal share of the risk."""
+        """Each target has a threshold of its own, and an equal share of the risk.
+
+        With no rows in `planning`, the tests are planned from the tested rows' probabilities alone.
+        """
         targets, samples = asked_targets(self.settings, self.task), self._samples(testing)
         risk /= max(len(targets), 1)
         # Each set of rows, with those that may still be accepted.
@@ -210,7 +211,7 @@ class RuleFitter:
                 for target in targets
                 if len(targets) > 1
                 and found[target.key] is not None
-                and tested[0][1].any()
+                and found.get("error", 0.0) is not None
                 and not acceptance.holds(target, tested, risk)
             ]
         independent = len(np.unique(samples[-1].groups)) == len(samples[-1])

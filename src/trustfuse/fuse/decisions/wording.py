@@ -8,13 +8,13 @@ import numpy as np
 
 from trustfuse.core.predictions import Breakdown, RowDecisions
 from trustfuse.core.wording import counted, some
-from trustfuse.fuse.decisions.acceptance import Shortfall, rows_to_prove
+from trustfuse.fuse.decisions.acceptance import rows_to_prove
 from trustfuse.fuse.decisions.held_out import Pattern
-from trustfuse.fuse.decisions.label_sets import rows_to_cover
 from trustfuse.fuse.decisions.layer import DecisionLayer, slice_name
 from trustfuse.fuse.decisions.rules import (
     CAUTION,
     COST,
+    LACKING,
     SLICE,
     TOO_FEW,
     UNPROVEN,
@@ -61,6 +61,8 @@ def _threshold_reason(layer: DecisionLayer, cause: str, probs: np.ndarray, prese
     classes = layer.shape.task.classes
     if cause == TOO_FEW:
         return "too few calibration rows to promise anything"
+    if cause == LACKING:
+        return f"nothing is promised, as calibration lacks {some(layer.calibration.lacking)}"
     if cause == UNPROVEN:
         return f"cannot promise at most {percent(layer.settings.max_error)} error"
     if cause == CAUTION:
@@ -110,10 +112,7 @@ def promise(layer: DecisionLayer, pattern: Pattern) -> str:
         about = "" if rule.exact else "about "
         text += f"; {about}{percent(settings.coverage)} of label sets hold the truth."
     else:
-        fewest = rows_to_cover(settings.coverage)
-        text += (
-            f"; label sets hold every class, which they do with under {fewest} independent rows."
-        )
+        text += "; label sets hold every class."
     if settings.promise_slices:
         text = f"for each {_listed(settings.promise_slices)}, {text}"
         notes += _unmet_slices(layer, rule)
@@ -173,12 +172,14 @@ def _slices(layer: DecisionLayer, parts: Sequence[Thresholds]) -> str:
 
 def _shortfall(layer: DecisionLayer, thresholds: Thresholds, target: Target) -> str:
     """Why a target is not proven, what is, and what it would take."""
-    found, rows = thresholds.shortfalls.get(target.key, Shortfall()), thresholds.rows
+    found, rows = thresholds.shortfalls.get(target.key), thresholds.rows
     groups = thresholds.groups or rows
     grouped = groups < _MOSTLY_ALONE * rows
     held_out = "out-of-fold row" if layer.calibration.cross_fitted else "calibration row"
     text = f"the {counted(rows, held_out)}" + f" in {counted(groups, 'group')}" * grouped
     text += f" cannot prove {_rate(target, target.limit)}"
+    if found is None:  # Format 1 stores no advice.
+        return f"{text}, so train again, add rows or raise train.max_error"
     if found.limit is not None:
         key = (
             "max_error" if target.kind == "error" else f"targets.{target.class_name}.{target.kind}"
@@ -189,7 +190,9 @@ def _shortfall(layer: DecisionLayer, thresholds: Thresholds, target: Target) -> 
     if found.growth is not None:
         more = max((found.growth - 1) * (groups if grouped else rows), 1)
         more = math.ceil(float(f"{more:.2g}"))
-        unit = "group" if grouped else held_out
+        unit = ("" if layer.calibration.cross_fitted else "calibration ") + (
+            "group" if grouped else "row"
+        )
         return f"{text}, and it would take about {counted(more, f'more {unit}')}"
     if found.rate is not None:
         return (
