@@ -2,6 +2,7 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from trustfuse.core.hashing import digest_json
 from trustfuse.core.project import Project
 from trustfuse.data.new_rows import new_samples
 from trustfuse.inference.loading import LoadedModel
+from trustfuse.inference.unusual_columns import unusual_columns
 from trustfuse.pipeline.data_section import table_section
 from trustfuse.pipeline.scaffold import init
 from trustfuse.pipeline.stages.extract import extract
@@ -47,6 +49,7 @@ def folder(tmp_path_factory):
         "who": [f"person {n}" for n in range(600)],
         "label": np.where(heavy, "heavy", "light"),
     }
+    table["zip"][:4] = "77777"
     pd.DataFrame(table).to_csv(folder / "t.csv", index=False)
     roles, root = {"numeric": [f"facts={','.join(GOOD)}"]}, folder / "project"
     init(root, table_section(str(folder / "t.csv"), "label", roles, root), ["trust"], {})
@@ -69,6 +72,22 @@ def test_a_cell_that_does_not_fit_sends_just_its_row_to_review(model, column, ce
     assert list(table["decision"]) == ["accept", "review", "accept"]
     assert table["reason"][1].startswith(f"column '{column}': '{cell}' ")
     assert "1 with a cell that does not fit" in table.attrs["summary"]
+
+
+def test_a_flag_on_columns_names_the_column_and_claims_no_damage(model):
+    table = model.predict([GOOD | {"weight": "900 kg"}, GOOD | {"zip": "77777"}])
+    assert table["reason"][0].endswith("; facts is unusual, most in column 'weight'")
+    assert "damaged" not in "".join([*table["reason"], table.attrs["summary"]])
+
+
+def test_a_rare_category_is_the_column_that_a_flag_names(folder):
+    loaded = LoadedModel.find(folder / "model", None, False)
+    frame = pd.DataFrame([GOOD | {"zip": "77777", "who": None}], dtype=object)
+    rows = new_samples(loaded.schema, frame, ("heavy", "light"), {}, {}).rows
+    flagged = SimpleNamespace(damaged=np.ones((1, 1), bool))
+    assert unusual_columns(loaded, rows, flagged) == {
+        0: {"facts": "facts is unusual, most in column 'zip'"}
+    }
 
 
 def test_values_that_a_program_has_respelt_predict_the_same(model):

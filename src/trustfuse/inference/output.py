@@ -1,6 +1,6 @@
 """A head's decisions as the table that users read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
@@ -42,6 +42,7 @@ def prediction_table(
     ids: Sequence[Any],
     check: BatchCheck,
     problems: RowProblems | None = None,
+    flags: Mapping[int, Mapping[str, str]] | None = None,
 ) -> pd.DataFrame:
     """A row with a problem goes to review; one with no input has no prediction."""
     problems = problems or RowProblems()
@@ -53,7 +54,7 @@ def prediction_table(
         said = list(problems.cells.get(row, ()))
         said += [f"{name} cannot be read ({why})" for name, why in failures.items()]
         said += [WITHHELD] if check.withheld[row] else []
-        others = wording.reasons(model.decisions, decisions, row)
+        others = wording.reasons(model.decisions, decisions, row, (flags or {}).get(row))
         said += [reason for reason in others if reason not in map(wording.missing, failures)]
         reasons[row] = "; ".join(said)
     usable = decisions.present.any(axis=1, keepdims=True)

@@ -20,6 +20,7 @@ from trustfuse.inference.loading import LoadedModel, make_importable
 from trustfuse.inference.output import RowProblems, prediction_table
 from trustfuse.inference.recalibrate import comparison, labelled_sample
 from trustfuse.inference.summary import Summary
+from trustfuse.inference.unusual_columns import unusual_columns
 
 Row = Mapping[str, Any]
 NewRows: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Row | Sequence[Row]
@@ -69,10 +70,11 @@ class Predictor:
         blocks = self._encoders.blocks(samples.rows, problems, progress)
         decisions, check = decide_batch(loaded.model, samples.rows, blocks, problems)
         ids = [row.id for row in samples.rows]
-        table = prediction_table(loaded.model, decisions, ids, check, problems)
+        unusual = unusual_columns(loaded, samples.rows, decisions)
+        table = prediction_table(loaded.model, decisions, ids, check, problems, unusual)
         if isinstance(rows, pd.DataFrame):
             table.index = rows.index
-        summary = Summary(loaded.model, samples.rows, decisions, check, problems)
+        summary = Summary(loaded.model, samples.rows, decisions, check, problems, unusual)
         broken = summary.broken_promise()
         lines = [*filter(None, [broken]), *loaded.notes, *samples.notes, *summary.lines()]
         table.attrs |= {"summary": "\n".join(lines), "promise_broken": bool(broken)}

@@ -1,7 +1,7 @@
 """What `predict` says of a batch as a whole."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -34,7 +34,9 @@ class Summary:
         decisions: RowDecisions,
         check: BatchCheck,
         problems: RowProblems,
+        unusual: Collection[int] = (),
     ) -> None:
+        self._unusual = list(unusual)
         accepted = decisions.accepted & ~check.withheld
         accepted[problems.rows] = False
         self._model, self._rows, self._check, self._problems = model, rows, check, problems
@@ -90,6 +92,7 @@ class Summary:
             "unreadable": np.isin(numbers, list(self._problems.unreadable)),
             "with a cell that does not fit": np.isin(numbers, list(self._problems.cells)),
             "empty": ~self._usable,
+            "with unusual values": np.isin(numbers, self._unusual),
             "damaged": decisions.damaged.any(axis=1),
             "mismatched": decisions.mismatched,
             "withheld because the batch has shifted": self._check.withheld,

@@ -28,9 +28,10 @@ class Decisions(CorruptionProtocol):
         clean = sample(bench.test, self.max_rows, self.seed)
         findings.describe(CLEAN, len(clean), "The rows as they are.")
         findings.facts["asked"] = bench.models[0].decisions.settings.model_dump()
+        tables = [name for name, kind in bench.modalities.items() if kind == "numeric"]
         for model in bench.models:
             decisions = _score(findings, model, CLEAN, clean)
-            _tabulate_words(findings, model, clean, decisions, self.seed)
+            _tabulate_words(findings, model, clean, decisions, self.seed, tables)
             _tabulate_breakdown(findings, model, clean, decisions)
         try:
             shuffled = shuffle(clean, self.seed)[1]
@@ -79,7 +80,12 @@ def _columns(counts: Mapping[str, Counts]) -> dict[str, list[float]]:
 
 
 def _tabulate_words(
-    findings: Findings, model: "Model", test: Examples, decisions: RowDecisions, seed: int
+    findings: Findings,
+    model: "Model",
+    test: Examples,
+    decisions: RowDecisions,
+    seed: int,
+    tables: list[str],
 ) -> None:
     """The promise, and a random few of the rows that a person would get."""
     # It brings in torch, which checking a protocol's options must not.
@@ -96,6 +102,7 @@ def _tabulate_words(
         f"trust:{name}": np.where(present[rows], prediction.trust[name][rows], np.nan)
         for name, present in test.latents.present.items()
     }
+    flags = {name: wording.unusual(name) for name in tables}
     findings.tabulate(
         "reviews",
         model,
@@ -103,6 +110,6 @@ def _tabulate_words(
         true=[", ".join(classes[labels]) or "no label" for labels in true],
         said=[", ".join(classes[labels]) or "no label" for labels in said],
         confidence=decisions.confidence[rows],
-        reason=["; ".join(wording.reasons(model.decisions, decisions, row)) for row in rows],
+        reason=["; ".join(wording.reasons(model.decisions, decisions, row, flags)) for row in rows],
         **trust,
     )

@@ -54,6 +54,16 @@ class NumericNetwork(Network):
         numbers = as_float32(np.array(plain, float))
         return np.hstack([numbers, np.isnan(numbers), counts])
 
+    def features_of(self, cells: Cells) -> list[list[int]]:
+        """For each of a row's cells, the positions of the features that hold it."""
+        count = len(cells)
+        return [
+            [2 * count + bucket for bucket in _buckets_of(column, cell, self._buckets)]
+            if isinstance(cell, str)
+            else [column, count + column]
+            for column, cell in enumerate(cells)
+        ]
+
 
 @lru_cache(maxsize=1 << 16)
 def _buckets_of(column: int, category: str, buckets: int) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Why a row was decided as it was, and what is promised, in a user's words."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress
 
 import numpy as np
@@ -39,15 +39,25 @@ def missing(modality: str) -> str:
     return f"{modality} is missing"
 
 
-def reasons(layer: DecisionLayer, decisions: RowDecisions, row: int) -> Iterator[str]:
-    """The most serious first. An accepted row with every input has none."""
+def unusual(modality: str, column: str | None = None) -> str:
+    """A flag on a table mostly marks a rare category or a long tail, which is no damage."""
+    return f"{modality} is unusual" + (f", most in column '{column}'" if column else "")
+
+
+def reasons(
+    layer: DecisionLayer, decisions: RowDecisions, row: int, flags: Mapping[str, str] | None = None
+) -> Iterator[str]:
+    """The most serious first. An accepted row with every input has none.
+
+    `flags` holds, for some modalities, what to say in place of calling them damaged.
+    """
     names, present = layer.shape.modalities, tuple(decisions.present[row].tolist())
     damaged = list(compress(names, decisions.damaged[row]))
     mismatched = list(compress(names, decisions.mismatched_inputs[row]))
     if not any(present):
         yield "no usable input"
     elif damaged:
-        yield from (f"{name} looks damaged" for name in damaged)
+        yield from ((flags or {}).get(name, f"{name} looks damaged") for name in damaged)
     elif len(mismatched) == 1:
         yield f"{mismatched[0]} does not match the other inputs"
     elif mismatched:
