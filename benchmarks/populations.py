@@ -17,7 +17,8 @@ from trustfuse.fuse.decisions.settings import DecisionSettings
 from trustfuse.fuse.decisions.targets import asked_targets
 
 WAYS = ("cross-validation", "held-out")
-_TRUTH_ROWS = 40_000
+# The truth is a sample too. It is drawn afresh now and then, so that its own luck averages out.
+_TRUTH_ROWS, _DRAWS_PER_TRUTH = 40_000, 50
 _BOTH = (True, True)
 
 
@@ -65,7 +66,7 @@ class Population:
 
     def truth(self, rng: np.random.Generator) -> ScoredRows:
         """Independent rows. Each comes from a group that is drawn in proportion to its size."""
-        largeness = rng.normal(size=10 * _TRUTH_ROWS)
+        largeness = rng.normal(size=4 * _TRUTH_ROWS)
         sizes = self._sizes(largeness)
         largeness = rng.choice(largeness, _TRUTH_ROWS, p=sizes / sizes.sum())
         return self._rows(rng, np.arange(_TRUTH_ROWS), largeness)
@@ -94,7 +95,12 @@ class Population:
         damage = rng.normal(size=count) + effect / 2 + predictions.wrong(probs, targets) / 2
         alike = np.zeros(count, bool)
         return ScoredRows(
-            probs, targets, members, alike, {"damage": damage}, {"site": site.astype(str)}
+            probs,
+            targets,
+            members,
+            alike,
+            {"damage": damage},
+            {"site": np.array(list("ABCDEFGH"))[site]},
         )
 
 
@@ -111,36 +117,50 @@ class Outcome(NamedTuple):
 
 def simulate(population: Population, way: str, draws: int, seed: int = 0) -> Outcome:
     rng, settings = np.random.default_rng(seed), DecisionSettings(**population.settings)
-    truth = population.truth(rng)
     fitter = RuleFitter(settings, population.task, cross_fitted=way == "cross-validation")
     found = []
-    for _ in range(draws):
-        rows = population.sample(rng)
-        rule = fitter.fit(_BOTH, rows if fitter.cross_fitted else population.sample(rng), rows)
-        found.append(_judged(rule, fitter, truth))
+    for start in range(0, draws, _DRAWS_PER_TRUTH):
+        truth = _Truth(population.truth(rng), fitter)
+        for _ in range(min(_DRAWS_PER_TRUTH, draws - start)):
+            rows = population.sample(rng)
+            planning = rows if fitter.cross_fitted else population.sample(rng)
+            found.append(truth.judged(fitter.fit(_BOTH, planning, rows)))
     return Outcome(*np.mean(found, axis=0).tolist())
 
 
-def _judged(rule: Rule, fitter: RuleFitter, truth: ScoredRows) -> Outcome:
-    settings, unflagged = fitter.settings, truth.within(rule.limits)
-    targets, broken, accepted, covered = asked_targets(settings, fitter.task), False, 0, 0
-    for thresholds, _, part in rule.divided(len(truth), truth.slices, settings.promise_slices):
-        rows = truth.take(part) if settings.promise_slices else truth
-        sets = (rows.probs >= thresholds.floors) | predictions.predicted_mask(
-            rows.probs, fitter.task.multilabel
-        )
-        covered += predictions.covered(sets, rows.targets).sum()
-        if thresholds.threshold is None:
-            continue
-        taken = unflagged[part] & (thresholds.stopped_by(rows.probs, targets) == "")
-        accepted += taken.sum()
-        for target in targets:
-            counted, failed = target.outcomes(rows.probs, rows.targets)
-            total = (counted if target.kind == "recall" else counted & taken).sum()
-            broken |= (failed & taken).sum() > target.limit * total
-    flagged = 1 - unflagged.mean()
-    shares = accepted / len(truth), covered / len(truth)
-    return Outcome(broken, *shares, flagged, flagged > settings.false_alarms)
+class _Truth:
+    """Many new rows, with all that does not depend on the rule worked out once."""
+
+    def __init__(self, rows: ScoredRows, fitter: RuleFitter) -> None:
+        self.rows, self.settings = rows, fitter.settings
+        self.targets = {
+            target: (target.confidence(rows.probs), *target.outcomes(rows.probs, rows.targets))
+            for target in asked_targets(fitter.settings, fitter.task)
+        }
+        true = predictions.true_mask(rows.targets, len(fitter.task.classes))
+        said = predictions.predicted_mask(rows.probs, fitter.task.multilabel)
+        self.highest_covering_floor = np.where(true & ~said, rows.probs, np.inf).min(axis=1)
+        self.sites = {
+            (site,): rows.slices["site"] == site for site in np.unique(rows.slices["site"])
+        }
+
+    def judged(self, rule: Rule) -> Outcome:
+        unflagged, count = self.rows.within(rule.limits), len(self.rows)
+        parts = [(each, self.sites[each.values]) for each in rule.slices]
+        broken, accepted, covered = False, 0, 0
+        for thresholds, among in parts or [(rule, np.ones(count, bool))]:
+            covered += np.count_nonzero(among & (self.highest_covering_floor >= thresholds.floors))
+            taken = among & unflagged
+            for target, (confidence, _, _) in self.targets.items():
+                threshold = thresholds.by_target.get(target.key, thresholds.threshold)
+                taken &= confidence >= (np.inf if threshold is None else threshold)
+            accepted += np.count_nonzero(taken)
+            for target, (_, counted, failed) in self.targets.items():
+                total = np.count_nonzero(counted & (among if target.kind == "recall" else taken))
+                broken |= np.count_nonzero(failed & taken) > target.limit * total
+        flagged = 1 - np.count_nonzero(unflagged) / count
+        too_many = flagged > self.settings.false_alarms
+        return Outcome(broken, accepted / count, covered / count, flagged, too_many)
 
 
 _RARE = {"prior": (0, -5), "sharpness": 2.5, "groups": 2000}

@@ -100,7 +100,7 @@ def test_copies_of_a_few_rows_promise_nothing_and_say_how_many_groups_are_needed
     model = train(replace(data, calibration=data.calibration.take(np.arange(100) % 8)))
     decisions = model.decide(blobs(50, noise=0.1).latents)
     assert not decisions.accepted.any() and decisions.label_sets.all()
-    assert "more groups" in wording.promise(model.decisions, BOTH)
+    assert "14 more calibration groups" in wording.promise(model.decisions, BOTH)
     assert train(data).decide(blobs(50, noise=0.1).latents).accepted.mean() > 0.8
 
 

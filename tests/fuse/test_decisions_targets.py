@@ -116,6 +116,19 @@ def test_a_precision_that_cannot_be_proven_stops_only_its_own_class():
     assert "at least 99%" not in promise
 
 
+def test_targets_that_leave_no_row_are_named_as_the_cause():
+    layer = fitted(draw(300), targets={"harmful": {"recall": 0.999, "precision": 0.999}})
+    promise = wording.promise(layer, BOTH)
+    assert "no row is accepted;" in promise and "cannot prove 10% error" not in promise
+    assert "cannot prove 99.9% recall" in promise and "cannot prove 99.9% precision" in promise
+
+
+def test_a_limit_far_too_strict_is_answered_with_the_strictest_that_holds():
+    rows = draw(1000)
+    advice = fitted(rows, max_error=0.001).rules[BOTH].shortfalls["error"]
+    assert advice.limit < 0.03 and fitted(rows, max_error=advice.limit).rules[BOTH].accepted_share
+
+
 def test_costs_send_a_row_to_review_where_that_is_cheaper():
     costs, new = {"review": 1, "error": 3, "false_negative": {"harmful": 30}}, draw(20_000, 1)
 

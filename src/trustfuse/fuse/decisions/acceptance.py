@@ -29,8 +29,8 @@ _CASES = np.array([(1.15, 0.0), (1.0, 0.0), (1.0, 0.3), (0.85, 0.0)])
 # Probabilities that no label has corrected may be far too sure.
 _UNCORRECTED_CASES = np.r_[_CASES, [(0.65, 0.0), (0.5, 0.0)]]
 _SMALLEST_DOUBT = 1e-7
-# A threshold that accepts a smaller share of the rows is no use as advice.
-_USEFUL_SHARE = 0.1
+# A threshold that accepts less than this is no use as advice.
+_USEFUL_SHARE, _USEFUL_ROWS = 0.1, 20
 # In standard deviations: the advised number of rows should do four times in five.
 _ADVICE_MARGIN = 0.84
 
@@ -45,7 +45,7 @@ class Shortfall(Options):
     rate: float | None = None
     """The lowest rate of failures among confident rows. None if there are too few to tell."""
     growth: float | None = None
-    """By what factor the rows must grow to prove the target. None if no number would do."""
+    """By what factor the rows must grow. None if no number would do, or too few to tell."""
 
 
 class Counted(NamedTuple):
@@ -153,7 +153,7 @@ class Search:
         fewest = rows_to_prove(limit, self.risk)
         if rows[-1] < 1:
             return Shortfall()
-        useful = (self.shares >= _USEFUL_SHARE) & (rows >= min(fewest, rows.max()))
+        useful = (self.shares >= _USEFUL_SHARE) & (rows >= min(_USEFUL_ROWS, rows.max()))
         rows, failures = rows[useful], failures[useful]
         passed = (rows - failures).clip(min=1e-9)
         lowest = betaincinv(failures + 1, passed, 1 - self.risk).min(initial=1)
@@ -169,8 +169,8 @@ class Search:
         within = rates < limit
         needed = np.maximum((margins[within] / (limit - rates[within])) ** 2, fewest)
         growth = float((needed / rows[within]).min()) if within.any() else None
-        if not len(rows) or rows.max() < fewest:
-            growth = growth or fewest / self.samples[-1].rows.max()
+        floors = betaincinv(failures.clip(min=1e-9), passed + 1, self.risk)
+        if not len(rows) or (rows.max() < fewest and floors.min() <= limit):
             return Shortfall(limit=provable, share=share, growth=growth)
         return Shortfall(limit=provable, share=share, rate=float(rates.min()), growth=growth)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from trustfuse.core.predictions import Breakdown, RowDecisions
 from trustfuse.core.wording import counted, some
-from trustfuse.fuse.decisions.acceptance import rows_to_prove
+from trustfuse.fuse.decisions.acceptance import Shortfall, rows_to_prove
 from trustfuse.fuse.decisions.held_out import Pattern
 from trustfuse.fuse.decisions.layer import DecisionLayer, slice_name
 from trustfuse.fuse.decisions.rules import (
@@ -117,7 +117,10 @@ def promise(layer: DecisionLayer, pattern: Pattern) -> str:
     elif settings.promise_slices:
         text, notes = "no row is accepted", []
     else:
-        text, notes = f"no row is accepted: {_shortfall(layer, rule, layer.targets[-1])}", []
+        text, notes = "no row is accepted", _unmet_targets(layer, rule, parts)
+        # Other targets may have left no row for the overall limit to be tested on.
+        if not notes or rule.shortfalls.get("error") != Shortfall():
+            text += f": {_shortfall(layer, rule, layer.targets[-1])}"
     if any(floor for part in (rule, *parts) for floor in part.floors):
         about = "" if rule.exact else "about "
         text += f"; {about}{percent(settings.coverage)} of label sets hold the truth."
@@ -152,12 +155,12 @@ def _claims(layer: DecisionLayer, accepting: Sequence[Thresholds]) -> str:
     return f"{_listed(claims)} ({sure})"
 
 
-def _unmet_targets(layer: DecisionLayer, rule: Rule, accepting: Sequence[Thresholds]) -> list[str]:
+def _unmet_targets(layer: DecisionLayer, rule: Rule, parts: Sequence[Thresholds]) -> list[str]:
     notes = []
-    for target in layer.targets:
-        if unmet := [part for part in accepting if target.key in part.shortfalls]:
+    for target in (target for target in layer.targets if target.kind != "error"):
+        if unmet := [part for part in parts if target.key in part.shortfalls]:
             name = target.class_name
-            effect = "No row is" if target.kind == "precision" else "Rows are only"
+            effect = "No row is" if target.kind == "precision" else "Rows may only be"
             where = f" for {_slices(layer, unmet)}" if rule.slices else ""
             why = "" if rule.slices else f": {_shortfall(layer, rule, target)}"
             notes.append(f"{effect} accepted as '{name}'{where}{why}.")
@@ -206,8 +209,8 @@ def _shortfall(layer: DecisionLayer, thresholds: Thresholds, target: Target) -> 
         return f"{text}, and it would take about {counted(more, f'more {unit}')}"
     if found.rate is not None:
         return (
-            f"{text}, and no number of rows would prove it for this model, whose most confident "
-            f"rows have {_rate(target, round(found.rate, 2))}"
+            f"{text}, and no number of rows would prove it unless the model improves: at best it "
+            f"has {_rate(target, float(f'{found.rate:.2g}'))}"
         )
     fewest = rows_to_prove(target.limit, (1 - layer.settings.confidence) / len(layer.targets))
     kind = {"error": "", "recall": " of the class", "precision": " that are given the class"}
