@@ -114,7 +114,8 @@ def fit(project: Project, head: str, data: TrainingData) -> Model:
     name, *given = head.split(":")
     options: dict[str, Any] = dict(project.params.methods.get(name) or {})
     options |= {key: YAML(typ="safe").load(v) for key, v in (text.split("=") for text in given)}
-    settings = TrainSettings.parse({**project.params.train, "seeds": [0]}, "train")
+    given_settings = {**project.params.train, "seeds": [0], "validation": "held-out"}
+    settings = TrainSettings.parse(given_settings, "train")
     return train_method(name, options, data, settings)[0]
 
 

@@ -62,7 +62,9 @@ def main(root: str, methods: list[str], scratch: Path) -> None:
     for method in methods:
         for name, splits in runs.items():
             data = TrainingData(*(splits[split] for split in FITTING_SPLITS))
-            models = train_method(method, {}, data, TrainSettings(seeds=range(5)))
+            models = train_method(
+                method, {}, data, TrainSettings(seeds=range(5), validation="held-out")
+            )
             for rows in (splits[key] for key in (CLEAN, *CONDITIONS)):
                 scores = (accuracy(m.predict(rows.latents).probs, rows.targets) for m in models)
                 name += f" {100 * fmean(scores):.2f}"

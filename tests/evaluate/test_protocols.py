@@ -8,6 +8,7 @@ import pytest
 
 from support import synthetic
 from support.benches import RAW_SAMPLE, run, small_bench, train_bench, with_test
+from trustfuse.core.errors import UserError
 from trustfuse.core.predictions import Prediction
 from trustfuse.core.rows import Task
 from trustfuse.evaluate.costs import Cost, measure
@@ -113,6 +114,19 @@ def test_tiers_and_operating_points_come_from_validation_rows(tmp_path):
     assert (curve["accepted"], curve["wrong"]) == ([6, 5, 4, 3], [3, 2, 1, 1])
     assert (errors["id"], errors["said"][0], errors["true"][0]) == (["2", "4", "5"], "yes", "no")
     assert findings.facts["majority"] == {"class": "yes", "score": 0.5}
+
+
+def test_a_model_that_learnt_from_the_validation_rows_is_judged_by_its_folds(tmp_path):
+    bench = small_bench(seeds=(0,))
+    model = bench.heads[0]
+    assert model.cross_validated
+    (curve,) = run(replace(bench, heads=[model], references={}), tmp_path, "risk").tables[
+        "coverage"
+    ]
+    gaps = np.subtract.outer(curve["threshold"][1:], model.held_out.probs.max(axis=1))
+    assert np.abs(gaps).min(axis=1).max() < 1e-6
+    with pytest.raises(UserError, match="out-of-fold scores of 'concat' are missing"):
+        run(replace(bench, heads=[replace(model, held_out=None)]), tmp_path, "conflict")
 
 
 def test_the_rejection_threshold_comes_from_validation_rows(tmp_path):

@@ -50,6 +50,36 @@ def from_dict():
     return quick().fit(X, Y).predict_proba(X)
 
 
+def test_repeated_rows_are_not_taken_for_proof():
+    rows, new = (blobs(count, noise=4, draw=draw) for count, draw in ((150, 1), (600, 2)))
+    repeated = rows.take(np.random.default_rng(0).permutation(900) % 150)
+    fitted = Classifier().fit(repeated.latents.values, repeated.targets)
+    assert fitted.model_.cross_validated and fitted.model_.held_out is None
+    accuracy = fitted.score(new.latents.values, new.targets)
+    assert fitted.model_.record["validation"]["accuracy"] < accuracy + 0.1 < 0.9
+    accepted = fitted.decide(new.latents.values)["decision"] == "accept"
+    wrong = fitted.predict(new.latents.values) != new.targets
+    assert (wrong & accepted).sum() <= 0.1 * accepted.sum()
+
+
+def test_equal_rows_join_their_groups_and_absent_ones_join_nothing():
+    rows = TRAIN.take(np.r_[0:100, 0:50, 100:150])
+    values = {name: matrix.copy() for name, matrix in rows.latents.values.items()}
+    values["image"][[0, 100], 0] = 0.0, -0.0
+    for matrix in values.values():
+        matrix[[51, 53]] = np.nan
+    latents = ColumnLayout.of(values, None).read(values)
+    data = split(rows.task, latents, rows.targets, np.arange(200) // 2, 0.3, seed=0)
+    splits = (data.train, data.validation, data.calibration)
+    unit = {int(i): group for s in splits for i, group in zip(s.ids, s.groups, strict=True)}
+    assert all(unit[row] == unit[row + 100] == unit[row ^ 1] for row in range(50))
+    assert len(set(unit.values())) == sum(len(set(s.groups)) for s in splits) == 75
+
+
+def test_held_out_asks_for_the_exact_way():
+    assert not quick().set_params(held_out=0.4).fit(X, Y).model_.cross_validated
+
+
 def test_the_default_is_trust_and_labels_come_back_as_given():
     names = np.array([30, 4, 100])
     fitted = Classifier().fit(X, names[TRAIN.targets])

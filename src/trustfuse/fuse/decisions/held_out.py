@@ -107,6 +107,20 @@ class HeldOutRows:
     def present(self) -> np.ndarray:
         return presence(self.examples.latents, self.ood_scorer.scaler.shape.modalities)
 
+    def sample(self, rows: np.ndarray) -> tuple[Examples, Predict]:
+        """These distinct rows, in ascending order. If they are all, they are predicted once."""
+        if len(rows) < len(self.examples):
+            return self.examples.take(rows, lazy=True), self.predict
+        own = self.examples.latents
+        return (
+            self.examples,
+            lambda asked: self._prediction if asked is own else self.predict(asked),
+        )
+
+    @cached_property
+    def _prediction(self) -> Prediction:
+        return self.predict(self.examples.latents)
+
     def scored(self, requests: Sequence[Request]) -> Iterator[ScoredRows]:
         """Small requests share a call of `predict`, which has a cost of its own."""
         calls = np.cumsum([len(request.rows) for request in requests]) // _ROWS_PER_CALL
@@ -120,13 +134,16 @@ class HeldOutRows:
         if sum(sizes):
             sources = np.concatenate([_sources(request) for request in requests])
             present = np.repeat([request.pattern for request in requests], sizes, axis=0)
+            # A row's patterns go side by side, since a head may compute a repeated input once.
+            order = np.argsort(sources[:, 0], kind="stable")
             values = {
                 name: examples.latents.take(rows, lazy=True).values[name]
-                for name, rows in zip(names, sources.T, strict=True)
+                for name, rows in zip(names, sources[order].T, strict=True)
             }
-            latents = with_presence(Latents(values, {}), names, present)
-            prediction = self.predict(latents)
-            probs, scores = prediction.probs, flag_scores(prediction, latents, self.ood_scorer)
+            latents = with_presence(Latents(values, {}), names, present[order])
+            prediction, back = self.predict(latents), np.argsort(order)
+            found = flag_scores(prediction, latents, self.ood_scorer)
+            probs, scores = prediction.probs[back], {n: score[back] for n, score in found.items()}
         for (pattern, rows, _), end in zip(requests, np.cumsum(sizes), strict=True):
             shown = [DAMAGE + name for name in itertools.compress(names, pattern)]
             shown += [MISMATCH] * (len(shown) > 1)

@@ -152,11 +152,9 @@ class DecisionLayer:
         found, total = [], sum(len(part.examples) for part in parts)
         for part in (part for part in parts if len(part.examples)):
             count = len(part.examples)
-            rows = part.examples.take(
-                drift.sample_rows(count, 1 + limit * count // total), lazy=True
-            )
+            rows, predict = part.sample(drift.sample_rows(count, 1 + limit * count // total))
             layer = DecisionLayer(part.ood_scorer, self.calibration)
-            decisions = layer.decide(part.predict, rows.latents, rows.slices)
+            decisions = layer.decide(predict, rows.latents, rows.slices)
             found.append(drift.DecidedRows(rows, decisions, part.ood_scorer))
         return found
 

@@ -204,8 +204,8 @@ class _Run:
         scored = []
         for part, rows in zip(parts, known, strict=True):
             chosen = capped_rows(part.examples.ids[rows], math.ceil(share * len(rows)), seed=0)
-            own = part.examples.take(rows[chosen], lazy=True)
-            scored.append(HeldOutScores.of(own, part.predict(own.latents)))
+            own, predict = part.sample(rows[chosen])
+            scored.append(HeldOutScores.of(own, predict(own.latents)))
         scores = HeldOutScores.join(scored)
         return replace(scores, repeats=row_repeats(scores.targets, self.class_weights))
 

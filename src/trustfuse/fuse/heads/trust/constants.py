@@ -13,6 +13,8 @@ DAMAGED_COPIES = 900
 """The most damaged copies of one modality in each split, since they enlarge its kernel."""
 VALIDATION_ROWS = 4000
 """More would barely change the few dozen parameters that are fitted on held-out rows."""
+OUT_OF_FOLD_ROWS = 2000
+"""Of a full support, the clean rows that serve for those under cross-validation, to save time."""
 FOLDS = 16
 """So many that a fold's experts see nearly all rows, and are about as good as the final ones."""
 PARTS_OF_A_FOLD = 3

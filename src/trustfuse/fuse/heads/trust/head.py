@@ -11,6 +11,8 @@ A row passes through these steps:
    posterior of which input, if any, is useless.
 
 Steps 2 to 5 are fitted on what the experts output for rows that they have not seen (`folds.py`).
+Under cross-validation, an expert must also give a copy of itself that has not seen a fold: the
+kernels in closed form, the MLPs by training again.
 `constants.py` has the fixed numbers of all steps.
 """
 
@@ -28,6 +30,7 @@ from trustfuse.fuse.heads.trust.calibration import EvidenceCalibrator, logit_ter
 from trustfuse.fuse.heads.trust.constants import (
     KEEP_PROBABILITY,
     NO_PAIR_MISMATCH,
+    OUT_OF_FOLD_ROWS,
     RISK_SLOPE,
     SUPPORT_ROWS,
     SUPPORT_ROWS_WITHOUT_MLP,
@@ -147,7 +150,11 @@ class Trust(Head):
         with torch.no_grad():
             self._fit_kernels(support, trainer)
             kernels = [self.kernel_experts.without(parts_of(fold)) for fold in range(len(folds))]
-            logits = _out_of_fold_logits(mlps, folds, support.batch) if self.uses_mlp else None
+            logits = None
+            if self.uses_mlp:
+                drawn = torch.rand_like(support.folds.float()) < OUT_OF_FOLD_ROWS / limit
+                support = support.take(drawn | (support.damaged != CLEAN))
+                logits = _out_of_fold_logits(mlps, folds, support.batch)
             clean = self._fit_on_held_out(support, logits)
             return [
                 self._for_fold(*parts, clean) for parts in zip(folds, kernels, mlps, strict=True)
