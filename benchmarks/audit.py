@@ -61,12 +61,11 @@ def damages(
 
     def mistake(name: str, how: str, row: int) -> np.ndarray:
         numbers = clean.latents.values[name][:, : len(layouts[name].columns)]
-        # Where 999 is an ordinary value, nobody would write it for a missing one.
-        fitting = (numbers[row] > 0) & ((how != "999") | (np.nanmax(numbers, axis=0) < 500))
-        features, column = (
-            clean.latents.values[name][row].copy(),
-            rng.choice(np.flatnonzero(fitting)),
-        )
+        features = clean.latents.values[name][row].copy()
+        # A category's number is zero. Where 999 is an ordinary value, nobody writes it for a blank.
+        is_number = np.abs(numbers[row]) > 0
+        suits = (how != "999") | (np.nanmax(numbers, axis=0) < 500)
+        column = np.argmax(2 * is_number + suits + rng.random(len(suits)))
         features[column] = MISTAKES[how](features[column])
         return features
 
