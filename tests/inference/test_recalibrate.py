@@ -63,6 +63,12 @@ def command(*words):
     return CliRunner().invoke(app, list(words), catch_exceptions=False).stdout
 
 
+def retrain(root, *settings):
+    params, added = root / "params.yaml", "".join(f"  {line}\n" for line in settings)
+    params.write_text(params.read_text().replace("\ntrain:\n", f"\ntrain:\n{added}"))
+    train(Project.open(root), "trust")
+
+
 def share_and_error(found, rows=SHIFTED):
     accepted = found["decision"] == "accept"
     wrong = (found["prediction"] != rows["label"])[accepted]
@@ -142,12 +148,28 @@ def test_it_is_ignored_with_a_notice_once_the_model_has_changed(root):
     trustfuse.load().recalibrate(SAMPLE)
     train(Project.open(root), "trust")
     assert "are those from" in trustfuse.load().predict(SHIFTED).attrs["summary"]
-    params = root / "params.yaml"
-    params.write_text(params.read_text().replace("\ntrain:\n", "\ntrain:\n  max_error: 0.08\n"))
-    train(Project.open(root), "trust")
+    retrain(root, "max_error: 0.08")
     found = trustfuse.load().predict(SHIFTED)
     assert "trust.json is ignored" in found.attrs["summary"] and found.attrs["drift"]
     assert "trust.json is ignored" in command("export", "../model")
+
+
+def test_targets_and_slices_are_checked_and_renewed_too(root):
+    retrain(root, "targets: {light: {recall: 0.9}}", "promise_slices: [site]")
+    model, rows = trustfuse.load(), table(600, 3)
+    assert not model.predict(rows).attrs["promise_broken"]
+    rows.loc[rows["site"] == "south", "label"] = "light"
+    first = model.predict(rows).attrs["summary"].splitlines()[0]
+    assert "for site 'south'" in first and "of 'light' were accepted without" in first
+    assert "north" not in first
+    with pytest.raises(UserError, match="for each 'site'"):
+        model.recalibrate(SAMPLE.drop(columns="site"))
+    assert "at least 90% of the rows of 'light'" in model.recalibrate(table(1000, 4, offset=1.0))
+    found = model.predict(SHIFTED)
+    missed = (found["decision"] == "accept") & (found["prediction"] == "heavy")
+    light = SHIFTED["label"] == "light"
+    assert (missed[light].groupby(SHIFTED["site"]).mean() < 0.1).all()
+    assert share_and_error(found)[0] > 0.25
 
 
 def test_an_edited_file_is_refused(root):

@@ -27,6 +27,7 @@ from trustfuse.inference.output import RowProblems
 
 # More rows would barely tighten a bound, and their features are held in memory.
 _MOST_ROWS = 20_000
+_FEWEST_GROUPS = 5
 
 
 def labelled_sample(
@@ -60,10 +61,16 @@ def labelled_sample(
     contents = list(compress(contents, ~seen))
     rows = keeping(~seen, "that the model was trained or calibrated on")
     _require_enough(model, len(set(contents)), notes)
+    groups = groups_of(rows)
+    if groups is not None and (count := len(np.unique(groups))) < _FEWEST_GROUPS:
+        raise UserError(
+            f"The sample has {counted(count, 'group')}, and a promise for new groups needs at "
+            f"least {_FEWEST_GROUPS}. Add groups or, if all later rows will come from these same "
+            f"ones, leave out the column '{loaded.schema.group}'."
+        )
     problems = RowProblems()
     latents = concatenated(list(encoder.blocks(rows, problems, progress)))
     # Equal rows are one piece of evidence, unless the rows' own groups say more.
-    groups = groups_of(rows)
     sample = Examples(
         model.task,
         latents,

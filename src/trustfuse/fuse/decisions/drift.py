@@ -18,6 +18,8 @@ from trustfuse.fuse.decisions.temperature import TemperatureScaling, log_odds
 
 MOST_ROWS = 2000
 FEWEST_ROWS = 30
+FEWEST_COMPARED = 15
+"""Of those rows, after the flagged ones and those that lack an input are left out."""
 # The mean of fewer rows would say little, and would give their features away.
 _FEWEST_OF_A_CLASS = 5
 _DISTANCE_COLUMNS = 2
@@ -143,12 +145,12 @@ class Reference(Options):
         columns = zip(*(_columns(ood_scorer, part) for part in parts), strict=True)
         kept, *rest = map(np.concatenate, columns)
         probs, targets, groups, present, accepted, *coordinates = (c[kept] for c in rest)
-        if len(probs) < FEWEST_ROWS:
+        if len(probs) < FEWEST_COMPARED:
             return cls()
         multilabel, true = targets.ndim == 2, predictions.true_mask(targets, probs.shape[1])
 
         def moments(values: np.ndarray, rows: np.ndarray) -> Moments | None:
-            enough = rows.sum() >= FEWEST_ROWS
+            enough = rows.sum() >= FEWEST_COMPARED
             return Moments.of(values[rows], groups[rows], true[rows]) if enough else None
 
         inputs, names = {}, ood_scorer.scaler.shape.modalities

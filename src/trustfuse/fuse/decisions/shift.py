@@ -39,7 +39,6 @@ _LEVEL = 0.002
 _LEVEL_AFTER_FLAGS = 0.02
 # In standard deviations. Many rows make any difference significant, however harmless.
 _SMALLEST_SHIFT = 0.2
-_FEWEST_COMPARED = drift.FEWEST_ROWS // 2
 _FEWEST_TO_SHOW_CLEAN = 2 * drift.FEWEST_ROWS
 
 
@@ -175,7 +174,7 @@ def _find_shift(
 def _compare(layer: DecisionLayer, batch: _Rows, used: np.ndarray, level: float) -> _Shift:
     """Inputs and confidence are compared with what the batch's own mix of classes would give."""
     reference, task = layer.calibration.reference, layer.shape.task
-    if reference.answers is None or used.sum() < _FEWEST_COMPARED:
+    if reference.answers is None or used.sum() < drift.FEWEST_COMPARED:
         return _Shift([])
     scaled, old = _calibrated(reference, batch.probs), np.array(reference.answers.mean)
     shares = class_shares(scaled[used], old, task.multilabel)
@@ -183,7 +182,7 @@ def _compare(layer: DecisionLayer, batch: _Rows, used: np.ndarray, level: float)
     def moved(
         moments: drift.Moments | None, values: np.ndarray, rows: np.ndarray, level: float
     ) -> drift.Difference | None:
-        if moments is None or moments.count < drift.FEWEST_ROWS or rows.sum() < _FEWEST_COMPARED:
+        if moments is None or min(moments.count, rows.sum()) < drift.FEWEST_COMPARED:
             return None
         found = moments.difference(values[rows], batch.groups_of(rows), shares)
         return found if found.is_shift(level, smallest) else None
