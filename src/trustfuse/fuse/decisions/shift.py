@@ -99,7 +99,10 @@ def check_batch(
         # The mix of classes has no effect on a recall.
         if target.kind != "recall" or shift.distance:
             chances = doubt if target.kind == "error" else _chances(layer, shift, target, probs)
-            can_fail, limit = np.isfinite(target.confidence(probs)), _with_margin(layer, target)
+            can_fail, limit = (
+                np.isfinite(target.confidence(probs)),
+                _with_margin(layer, shift, target),
+            )
             for rows in promised_slices(layer, len(probs), slices).values():
                 among = rows[kept[rows] & can_fail[rows]]
                 total = chances[rows].sum() if target.kind == "recall" else None
@@ -158,10 +161,12 @@ def _find_shift(
     # Flagged rows go to review anyway, so what matters is whether the others are as they were.
     flagged = decisions.flagged[rows]
     usual, unflagged = 1.5 * layer.settings.false_alarms, used & ~flagged
-    if not clearly_above(layer, flagged[used], usual, batch.groups_of(used), _LEVEL):
-        return _compare(layer, batch, unflagged, _LEVEL)
     share = flagged[used].mean()
-    shift = _compare(layer, batch, unflagged, _LEVEL_AFTER_FLAGS)
+    too_many = clearly_above(layer, flagged[used], usual, batch.groups_of(used), _LEVEL)
+    shift = _compare(layer, batch, unflagged, _LEVEL_AFTER_FLAGS if too_many else _LEVEL)
+    # A few groups cannot prove that flags are too many, but they can bear out another sign.
+    if not (too_many or (shift.signs and share > 2 * usual)):
+        return shift
     # Where most rows are flagged, the others are those that the flags missed, unless shown clean.
     missed = share > 0.5 and (shift.distance or unflagged.sum() < _FEWEST_TO_SHOW_CLEAN)
     signs = [f"{share:.0%} of the rows look damaged or mismatched", *shift.signs]
@@ -196,7 +201,9 @@ def _compare(layer: DecisionLayer, batch: _Rows, used: np.ndarray, level: float)
         moments, values = reference.inputs.get(name), batch.coordinates[name]
         if found := moved(moments, values, used & present, level / len(names)):
             signs.append(f"{name} differs from what training saw")
-            squared += batch.trust[name][used].mean() * found.squared_distance
+            # Each input can push the scores, but one that the head hardly uses can do less.
+            weight = min(len(names) * batch.trust[name][used].mean(), 1)
+            squared += weight * found.squared_distance
     confidence = drift.confidence_column(batch.probs, task.multilabel)
     found = moved(reference.confidence, confidence, used & batch.present.all(axis=1), 2 * level)
     # A model that has learnt from every fold is surer than those that scored the folds.
@@ -257,9 +264,14 @@ def _chances(layer: DecisionLayer, shift: _Shift, target: Target, probs: np.ndar
     return np.maximum(chances, chances + shift.mismatched * (0.5 - chances))
 
 
-def _with_margin(layer: DecisionLayer, target: Target) -> float:
-    """The estimate rests on the same held-out rows as the promise, and needs the same margin."""
+def _with_margin(layer: DecisionLayer, shift: _Shift, target: Target) -> float:
+    """For a new mix of classes, the margin that the promise had on the same held-out rows.
+
+    Moved inputs are seen along a few axes only, so their estimate gets half of the limit.
+    """
     reference, limit = layer.calibration.reference, target.limit
+    if shift.distance or shift.mismatched:
+        return limit / 2
     rows: float = reference.accepted or (reference.answers.count if reference.answers else 1)
     if target.kind != "error" and reference.answers:
         rows = max(rows * reference.answers.mean[target.label], 1)
