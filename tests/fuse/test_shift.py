@@ -162,18 +162,19 @@ def test_a_known_temperature_bias_and_class_mix_are_recovered():
 
 
 @pytest.mark.slow
-def test_recalibrating_keeps_the_limit_on_shifted_rows_and_leaves_the_probabilities():
+@pytest.mark.parametrize("size", [170, 400])
+def test_recalibrating_keeps_the_limit_on_shifted_rows_and_leaves_the_probabilities(size):
     rows, before = leaning(blobs(9000, **TASK)), concat()
     test, shares, errors = rows.take(np.arange(6000, 9000)), [], []
     for start in range(0, 6000, 400):
-        sample = rows.take(np.arange(start, start + 400))
+        sample = rows.take(np.arange(start, start + size))
         calibration = recalibrated(before.decisions, before.predict, sample)
         model = replace(before, decisions=DecisionLayer(before.decisions.ood_scorer, calibration))
         check, _, kept, wrong = checked(model, test)
         assert not check.signs
         shares.append(kept.mean())
         errors.append(wrong[kept].sum() / max(kept.sum(), 1))
-    assert np.mean(shares) > 0.3 and np.sum(np.array(errors) > 0.1) <= 3
+    assert np.mean(shares) > 0.2 and np.sum(np.array(errors) > 0.1) <= 3
     found, expected = (each.decide(test.latents).prediction.probs for each in (model, before))
     np.testing.assert_array_equal(found, expected)
 

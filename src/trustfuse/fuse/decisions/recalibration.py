@@ -2,7 +2,7 @@
 
 A shift often favours some classes, so that a threshold on the old confidence lets their errors in
 first. Rows are therefore ranked by a temperature and class biases that are fitted on the sample.
-Each row sets the thresholds with those that were fitted on the other folds.
+Where rows are few for so many biases, each is ranked by those fitted on the other folds.
 """
 
 import numpy as np
@@ -15,6 +15,8 @@ from trustfuse.fuse.decisions.layer import Calibration, DecisionLayer
 from trustfuse.fuse.decisions.temperature import TemperatureScaling
 
 _FOLDS = 10
+# With this many, a bias hardly fits any one row, and the folds' noise would only cost rows.
+_ROWS_PER_CLASS = 60
 
 
 def fewest_rows(layer: DecisionLayer) -> int:
@@ -26,13 +28,15 @@ def fewest_rows(layer: DecisionLayer) -> int:
 def recalibrated(layer: DecisionLayer, predict: Predict, sample: Examples) -> Calibration:
     """Flags, label sets, thresholds and the reference for a shift all come from the sample."""
     probs, scorer = predict(sample.latents).probs, layer.ood_scorer
-    codes = np.unique(sample.groups, return_inverse=True)[1]
-    fold_of = np.random.default_rng(0).permutation(codes.max() + 1)[codes] % _FOLDS
-    folds = []
-    for own in (fold_of == number for number in np.unique(fold_of)):
-        scaling = TemperatureScaling.fit(probs[~own], sample.targets[~own])
-        folds.append(HeldOutRows(sample.take(np.flatnonzero(own)), scaling.after(predict), scorer))
+    ranking = TemperatureScaling.fit(probs, sample.targets)
+    if len(np.unique(sample.groups)) >= _ROWS_PER_CLASS * probs.shape[1]:
+        folds = [HeldOutRows(sample, ranking.after(predict), scorer)]
+    else:
+        codes, folds = np.unique(sample.groups, return_inverse=True)[1], []
+        fold_of = np.random.default_rng(0).permutation(codes.max() + 1)[codes] % _FOLDS
+        for own in (fold_of == number for number in np.unique(fold_of)):
+            scaled = TemperatureScaling.fit(probs[~own], sample.targets[~own]).after(predict)
+            folds.append(HeldOutRows(sample.take(np.flatnonzero(own)), scaled, scorer))
     fitted = DecisionLayer(scorer, Calibration(settings=layer.settings)).cross_fitted(folds)
-    changes = {"ranking": TemperatureScaling.fit(probs, sample.targets)}
-    ranked = DecisionLayer(scorer, fitted.calibration.model_copy(update=changes))
+    ranked = DecisionLayer(scorer, fitted.calibration.model_copy(update={"ranking": ranking}))
     return ranked.with_reference([HeldOutRows(sample, predict, scorer)]).calibration
