@@ -117,7 +117,7 @@ def _near_copies(rows: Examples, exact: np.ndarray) -> tuple[np.ndarray, np.ndar
     rng = np.random.default_rng(0)
     points, count = _random_projection(rows, rng), len(rows)
     nearest, distances = np.arange(count), np.full(count, np.inf, np.float32)
-    patterns = np.stack(list(rows.latents.present.values()), axis=1)
+    patterns = rows.latents.presence()
     for _ in range(_HASH_TABLES):
         signed_distances = points @ rng.standard_normal((_WIDTH, _BITS), np.float32)
         order = np.lexsort((signed_distances[:, 0], *np.packbits(signed_distances > 0, axis=1).T))

@@ -77,7 +77,7 @@ class Audit:
 
     @cached_property
     def present(self) -> np.ndarray:
-        return np.stack(list(self.rows.latents.present.values()), axis=1)
+        return self.rows.latents.presence()
 
     @cached_property
     def answers(self) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Encoded rows: what heads train on and protocols score."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
@@ -48,6 +48,10 @@ class Latents:
     @property
     def widths(self) -> dict[str, int]:
         return {name: values.shape[1] for name, values in self.values.items()}
+
+    def presence(self, modalities: Iterable[str] | None = None) -> np.ndarray:
+        """(rows, modalities) booleans; by default for every modality."""
+        return np.stack([self.present[name] for name in modalities or self.present], axis=1)
 
     def take(self, rows: np.ndarray, *, lazy: bool = False) -> "Latents":
         """Those rows: in memory or, if `lazy`, read only when they are asked for."""

@@ -39,7 +39,7 @@ class HeldOutScores:
 
     @classmethod
     def of(cls, rows: Examples, found: Prediction) -> "HeldOutScores":
-        present = np.stack(list(rows.latents.present.values()), axis=1)
+        present = rows.latents.presence()
         once = np.ones(len(rows), int)
         return cls(
             found.probs, found.risk, found.mismatch, rows.targets, rows.groups, once, present

@@ -15,7 +15,6 @@ from trustfuse.evaluate.findings import Findings
 from trustfuse.evaluate.metrics import Outcomes, entropy, quantile_bins, symmetric_kl
 from trustfuse.evaluate.perturbations import paired
 from trustfuse.evaluate.protocol import SampledProtocol
-from trustfuse.fuse.decisions.held_out import presence
 
 if TYPE_CHECKING:
     from trustfuse.fuse.model import Model
@@ -28,7 +27,7 @@ class Disagreement(SampledProtocol):
         test = paired(sample(bench.test, self.max_rows, self.seed), "test")
         present = bench.unseen_pairs(bench.models[-1]).present
         usual = _conflict(bench, lambda model: bench.unseen_pairs(model).probs, present)
-        present = presence(test.latents, list(bench.validation.latents.present))
+        present = test.latents.presence(bench.validation.latents.present)
         found = _conflict(bench, lambda model: model.predict(test.latents).probs, present)
         bins = quantile_bins(found, usual, len(BINS))
         for number in np.unique(bins):

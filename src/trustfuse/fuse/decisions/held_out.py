@@ -105,7 +105,7 @@ class HeldOutRows:
 
     @cached_property
     def present(self) -> np.ndarray:
-        return presence(self.examples.latents, self.ood_scorer.scaler.shape.modalities)
+        return self.examples.latents.presence(self.ood_scorer.scaler.shape.modalities)
 
     def sample(self, rows: np.ndarray) -> tuple[Examples, Predict]:
         """These distinct rows, in ascending order. If they are all, they are predicted once."""
@@ -209,11 +209,6 @@ def lacking_classes(data: TrainingData, timed: bool) -> tuple[str, ...]:
             if chance * len(classes) < _LACKING_CHANCE:
                 lacking.add(classes[k])
     return tuple(sorted(lacking))
-
-
-def presence(latents: Latents, modalities: Sequence[str]) -> np.ndarray:
-    """(rows, modalities) booleans."""
-    return np.stack([latents.present[name] for name in modalities], axis=1)
 
 
 def with_presence(latents: Latents, modalities: Sequence[str], present: np.ndarray) -> Latents:

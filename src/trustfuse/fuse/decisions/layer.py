@@ -20,7 +20,6 @@ from trustfuse.fuse.decisions.held_out import (
     ScoredRows,
     flag_scores,
     lacking_classes,
-    presence,
     with_presence,
 )
 from trustfuse.fuse.decisions.ood import OodScorer
@@ -95,7 +94,7 @@ class DecisionLayer:
             for rows in (data.validation, data.calibration)
         )
         fitter = RuleFitter(self.settings, self.shape.task, exact=exact)
-        patterns = patterns_to_calibrate(presence(data.train.latents, self.shape.modalities))
+        patterns = patterns_to_calibrate(data.train.latents.presence(self.shape.modalities))
         lacking = lacking_classes(data, timed)
         planning = scored_by_pattern([validation], patterns, _MOST_VALIDATION_ROWS, shuffling=True)
         testing = scored_by_pattern(
@@ -189,7 +188,7 @@ class DecisionLayer:
     def _decide(self, predict: Predict, latents: Latents, slices: Slices | None) -> RowDecisions:
         names, prediction = self.shape.modalities, predict(latents)
         present, scores = (
-            presence(latents, names),
+            latents.presence(names),
             flag_scores(prediction, latents, self.ood_scorer),
         )
         slices = {
