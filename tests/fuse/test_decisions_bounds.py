@@ -52,7 +52,7 @@ def test_the_promises_hold_and_rows_are_accepted(name, way, least_accepted):
 
 def test_counting_grouped_rows_as_independent_would_break_the_promise(monkeypatch):
     monkeypatch.setattr(design_effect, "design_effects", lambda sizes, *_: np.ones(len(sizes)))
-    assert simulate(POPULATIONS["10 unequal groups"], WAYS[0], DRAWS).broken > 0.25
+    assert simulate(POPULATIONS["30 unequal groups"], WAYS[0], DRAWS).broken > MOST_FAILURES
 
 
 def test_groups_are_worth_their_rows_if_unrelated_and_one_row_if_copies():

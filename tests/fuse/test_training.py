@@ -251,7 +251,7 @@ def two_cores():
 @pytest.mark.parametrize("method", ["gmf", "qmf"])
 @pytest.mark.slow
 def test_fits_on_cores_of_their_own_equal_fits_in_turn(method, two_cores, monkeypatch):
-    if not search.can_learn_forked():
+    if not fitting.can_learn_forked():
         pytest.skip("fits are not forked on this system")
     data, settings, rows = training_data(), TrainSettings(trials=2), blobs(draw=9).latents
     apart = train_method(method, QUICK, data, settings)

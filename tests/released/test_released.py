@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import trustfuse
-from support.projects import counts, run
+from support.projects import run
 from trustfuse.core.project import Project
 from trustfuse.store.hdf5.restore import import_cache
 
@@ -49,11 +49,14 @@ def test_an_hdf5_file_restores_the_packs_and_the_rows(released):
 
 
 @pytest.mark.slow
-def test_a_project_runs_again_with_its_splits_and_encodes_nothing(released):
+def test_a_project_runs_again_with_its_splits_and_encodes_no_clean_input(released):
     root = released / "project"
     splits = (root / "data" / "splits.csv").read_bytes()
     run(root, "git", "init", "--quiet")
-    assert counts(run(root, "dvc", "repro", "train@trust"))[0] == 0
+    run(root, "dvc", "repro", "prepare")
+    missing = run(root, "trustfuse", "extract", "--dry-run")
+    assert "facts: 0 of 77 inputs missing\nshake: 0 of 120 inputs missing" in missing
+    run(root, "dvc", "repro", "train@trust")
     assert (root / "data" / "splits.csv").read_bytes() == splits
     rows = pd.read_csv(released / "new.csv", dtype=str).assign(weight="12 lb")
     table = trustfuse.load(root).predict(rows, media_roots={"shake": released})
