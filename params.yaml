@@ -5,6 +5,7 @@ data:
 # Frozen encoders. Each input is encoded once, whatever else changes.
 extract:
   precision: auto
+  extra_features: true
   encoders:
     image: timm/resnet50.a1_in1k
     text: google-bert/bert-base-uncased

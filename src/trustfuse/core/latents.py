@@ -2,12 +2,41 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from trustfuse.core.conditions import Condition
 from trustfuse.core.rows import Task
+from trustfuse.core.samples import Kind
+
+_EMBEDDING_WIDTH, _ENCODED_WIDTH = 300, 128
+
+
+@dataclass(frozen=True)
+class FeatureLayout:
+    """What one modality's stored columns are: the usual features, and then any extra ones."""
+
+    kind: Kind = "features"
+    extra: int = 0
+    """How many of the last columns only some heads read. They hold the encoder's earlier layers or,
+    for a table, each column's category as a code."""
+    statistics: int = 0
+    """How many of the extra columns, the first, are plain statistics of the input."""
+
+    @classmethod
+    def of(cls, encoder: Mapping[str, Any]) -> Self:
+        """From the record of an encoder that an index or a saved model holds."""
+        return cls(encoder["kind"], **encoder.get("layout", {}))
+
+    def is_embedding(self, width: int) -> bool:
+        """If not, each feature has a meaning and a unit of its own, as a table's columns do.
+
+        Of ready-made features, and of a user's own encoder, only the width can tell.
+        """
+        if self.kind in ("numeric", "series"):
+            return False
+        return width >= (_EMBEDDING_WIDTH if self.kind == "features" else _ENCODED_WIDTH)
 
 
 class Matrix(Protocol):
@@ -36,6 +65,19 @@ class _Selection:
 
 
 @dataclass(frozen=True, eq=False)
+class _FirstColumns:
+    whole: Matrix
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.whole.shape[0], self.width
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
+        return np.ascontiguousarray(self.whole[rows][:, : self.width])
+
+
+@dataclass(frozen=True, eq=False)
 class Latents:
     values: Mapping[str, Matrix]
     """For each modality. An absent row's values mean nothing; NaN marks a blank numeric cell."""
@@ -52,6 +94,13 @@ class Latents:
     def presence(self, modalities: Iterable[str] | None = None) -> np.ndarray:
         """(rows, modalities) booleans; by default for every modality."""
         return np.stack([self.present[name] for name in modalities or self.present], axis=1)
+
+    def without_extra(self, layouts: Mapping[str, FeatureLayout]) -> "Latents":
+        values = dict(self.values)
+        for name, width in self.widths.items():
+            if name in layouts and layouts[name].extra:
+                values[name] = _FirstColumns(values[name], width - layouts[name].extra)
+        return Latents(values, self.present)
 
     def take(self, rows: np.ndarray, *, lazy: bool = False) -> "Latents":
         """Those rows: in memory or, if `lazy`, read only when they are asked for."""
@@ -102,3 +151,5 @@ class TrainingData:
     validation: Examples
     calibration: Examples
     damaged: Mapping[Condition, DamagedCopies] = field(default_factory=dict)
+    layouts: Mapping[str, FeatureLayout] = field(default_factory=dict)
+    """A modality without one is taken for ready-made features."""

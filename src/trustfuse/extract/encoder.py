@@ -72,6 +72,10 @@ class Encoder(Options, ABC):
         """The options as the cache key and a trained head hold them."""
         return self.model_dump(mode="json", exclude={"checkpoint"})
 
+    def layout(self, width: int) -> dict[str, int]:
+        """The fields of `FeatureLayout` other than the kind, for vectors this wide."""
+        return {}
+
     def without_recipe(self) -> Self:
         """These options, for a checkpoint that is pinned without a text recipe of its own."""
         return self

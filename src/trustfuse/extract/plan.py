@@ -135,8 +135,8 @@ class Plan:
         return missing
 
     def indexes(self, catalogue: Catalogue) -> dict[str, Index]:
-        encoders = {modality: spec.describe() for modality, spec in self.specs.items()}
         widths = {m: self._width(self._requests[m, None], catalogue) for m in self.rows.modalities}
+        encoders = {name: spec.describe(widths[name]) for name, spec in self.specs.items()}
         indexes = {}
         for name, index in self._indexes.items():
             checks = {}

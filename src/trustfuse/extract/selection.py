@@ -14,6 +14,7 @@ from trustfuse.core.registry import Registry
 from trustfuse.core.samples import Kind
 from trustfuse.core.source_code import code_digest
 from trustfuse.extract.encoder import ENCODERS, Encoder
+from trustfuse.extract.encoders._extra import EncoderWithExtra
 from trustfuse.extract.pins import Pin, Pins
 
 
@@ -23,6 +24,9 @@ class ExtractSettings(Options):
     `int8` also runs text and picture encoders in integers, under keys of their own."""
     encoders: dict[str, str | dict[str, Any] | None] = Field(default_factory=dict)
     """By modality: a checkpoint, or an encoder's options, with `type` to name the encoder."""
+    extra_features: bool = False
+    """Whether encoders also keep earlier layers and category codes, for `trust`. `init` sets it.
+    It changes the cache keys, so a project from before it keeps its features."""
     corruption_seed: int = Field(default=0, ge=0)
     test_rows: int = Field(default=2000, ge=1)
     """The most rows of a split that a protocol's corruptions are encoded for."""
@@ -82,11 +86,12 @@ class EncoderSpec:
         encoder = self.encoder if pin.own_recipe else self.encoder.without_recipe()
         return replace(self, pin=pin, encoder=encoder)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, width: int) -> dict[str, Any]:
         """What an index and a trained head record. These are pushed, so a folder is not named."""
         pin = self.pin if self.pin is None or self.pin.revision else replace(self.pin, name="")
         pin = pin and replace(pin, own_recipe=pin.own_recipe or None)
-        return {"kind": self.kind, **self.identity, "checkpoint": pin and pin.entry()}
+        record = {"kind": self.kind, **self.identity, "checkpoint": pin and pin.entry()}
+        return record | ({"layout": layout} if (layout := self.encoder.layout(width)) else {})
 
 
 def choose_encoders(
@@ -100,7 +105,10 @@ def choose_encoders(
         given = settings.encoders.get(name)
         options = {"checkpoint": given} if isinstance(given, str) else dict(given or {})
         encoder_type = str(options.pop("type", kind))
-        encoder = ENCODERS.load(encoder_type).parse(options, f"extract.encoders.{name}")
+        encoder_class = ENCODERS.load(encoder_type)
+        if issubclass(encoder_class, EncoderWithExtra):
+            options.setdefault("extra_features", settings.extra_features)
+        encoder = encoder_class.parse(options, f"extract.encoders.{name}")
         if kind not in encoder.kinds:
             raise UserError(
                 f"params.yaml: extract.encoders.{name}: the encoder '{encoder_type}' reads "

@@ -108,7 +108,12 @@ def _params(
     damage = default_damage(modalities) if learns_damage else []
     params = {
         "data": data,
-        "extract": {"precision": "auto", "encoders": chosen, "damage": damage},
+        "extract": {
+            "precision": "auto",
+            "extra_features": True,
+            "encoders": chosen,
+            "damage": damage,
+        },
         "train": {"seeds": _on_one_line([0, 1, 2]), "metric": defaults.metric},
         "methods": runs,
         "protocols": {name: {} for name in DEFAULT_PROTOCOLS},

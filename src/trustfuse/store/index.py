@@ -12,7 +12,7 @@ import numpy as np
 
 from trustfuse.core.conditions import Condition
 from trustfuse.core.errors import UserError
-from trustfuse.core.latents import DamagedCopies, Examples, Latents, TrainingData
+from trustfuse.core.latents import DamagedCopies, Examples, FeatureLayout, Latents, TrainingData
 from trustfuse.core.project import Project
 from trustfuse.core.rows import CALIBRATION, TRAIN, VALIDATION, Rows
 from trustfuse.store.packs.catalogue import Catalogue, StoredMatrix
@@ -67,6 +67,10 @@ class Index:
     def rules(self) -> dict[str, str]:
         return {v.condition: v.rule for v in self.checks if v.condition and v.rule}
 
+    @property
+    def layouts(self) -> dict[str, FeatureLayout]:
+        return {name: FeatureLayout.of(record) for name, record in self.encoders.items()}
+
     def examples(self, split: str, *conditions: Condition | None) -> Examples:
         """A split's rows; under conditions, its capped sample with those modalities replaced."""
         damage = {condition.modality: str(condition) for condition in conditions if condition}
@@ -89,7 +93,7 @@ class Index:
             for condition in map(Condition.parse, self.rules)
         }
         train, validation, calibration = map(self.examples, (TRAIN, VALIDATION, CALIBRATION))
-        return TrainingData(train, validation, calibration, damaged)
+        return TrainingData(train, validation, calibration, damaged, self.layouts)
 
     def matrix(self, variant: Variant, checks: np.ndarray) -> StoredMatrix:
         """The stored vectors with these checks, pulling packs if the pool lacks any."""

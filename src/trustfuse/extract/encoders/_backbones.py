@@ -20,6 +20,7 @@ from trustfuse.extract.acceleration.cuda import in_few_sizes
 from trustfuse.extract.acceleration.int8 import quantise_linear_layers
 from trustfuse.extract.acceleration.vision import optimise_vision
 from trustfuse.extract.checkpoint import Checkpoint
+from trustfuse.extract.encoders._extra import with_extra
 from trustfuse.extract.encoders._loading import (
     LOCAL,
     SkipRandomWeights,
@@ -76,17 +77,18 @@ class Backbone:
         return self.forward(rows.view(batch.shape).movedim(-1, 1)).float()
 
 
-def image_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
+def image_backbone(checkpoint: Checkpoint, device: Device, extra: bool = False) -> Backbone:
+    """With `extra`, the mean activations of the earlier stages follow the pooled features."""
     with checkpoint.loading("an image encoder"):
         load = _transformers_backbone if checkpoint.is_transformers else _timm_backbone
-        backbone = load(checkpoint, device)
+        backbone = load(checkpoint, device, extra)
         try_out(
             checkpoint, device, lambda: backbone.features(backbone.fit(probe_pictures(1)[0])[None])
         )
     return backbone
 
 
-def _timm_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
+def _timm_backbone(checkpoint: Checkpoint, device: Device, extra: bool) -> Backbone:
     import timm
     from timm.data import create_transform, resolve_model_data_config
     from timm.models._hub import load_model_config_from_path
@@ -112,8 +114,42 @@ def _timm_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
     def fit(image: Image.Image) -> np.ndarray:
         return transform(image).permute(1, 2, 0).numpy()
 
-    whole = nn.Sequential(model)  # Optimising replaces a model's parts, and this makes it one.
-    return Backbone(fit, data["mean"], data["std"], whole).optimised(whole, device)
+    plain = Backbone(fit, data["mean"], data["std"], model.eval())
+    staged = _WithStages(model, plain) if extra else None
+    # Optimising replaces a model's parts, and this makes it one.
+    whole = nn.Sequential(staged or model)
+    split = [staged.width] if staged else []
+
+    def forward(batch: torch.Tensor) -> torch.Tensor:
+        return with_extra(*whole(batch).tensor_split(split, dim=1)) if split else whole(batch)
+
+    return replace(plain, forward=forward).optimised(whole, device)
+
+
+class _WithStages(nn.Module):
+    """A timm model's pooled features and its earlier stages' means, as one tensor of one graph."""
+
+    def __init__(self, model: Any, plain: Backbone) -> None:
+        super().__init__()
+        self.model, self.has_stages = model, hasattr(model, "forward_intermediates")
+        example = plain.fit(probe_pictures(1)[0])[None]
+        with torch.no_grad():
+            pooled = plain.features(example)
+            self.width = pooled.shape[1]
+            found = replace(plain, forward=self).features(example)[:, : self.width]
+        # A few models do more between their stages and their head than these two calls.
+        self.has_stages &= found.shape == pooled.shape and found.allclose(pooled, atol=1e-4)
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        if not self.has_stages:
+            return self.model(batch)
+        last, stages = self.model.forward_intermediates(batch)
+        return torch.cat([self.model.forward_head(last), *map(_stage_mean, stages[:-1])], dim=1)
+
+
+def _stage_mean(states: torch.Tensor) -> torch.Tensor:
+    """Of (batch, channels, height, width)."""
+    return states.mean((2, 3))
 
 
 def _resized(resize: Any, image: Image.Image) -> torch.Tensor | Image.Image:
@@ -130,7 +166,7 @@ def _resized(resize: Any, image: Image.Image) -> torch.Tensor | Image.Image:
     return functional.resize(pixels, size, resize.interpolation, antialias=True)
 
 
-def _transformers_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
+def _transformers_backbone(checkpoint: Checkpoint, device: Device, extra: bool) -> Backbone:
     from transformers import AutoImageProcessor
 
     model = load_pretrained(checkpoint)
@@ -153,9 +189,15 @@ def _transformers_backbone(checkpoint: Checkpoint, device: Device) -> Backbone:
         return np.moveaxis(fitted, 0, -1)
 
     def forward(batch: torch.Tensor) -> torch.Tensor:
-        if checkpoint.is_joint:
-            return unit_length(model.get_image_features(pixel_values=batch).pooler_output)
-        return _pooled(model(pixel_values=batch), has_class_token)
+        run = model.get_image_features if checkpoint.is_joint else model
+        output = run(pixel_values=batch, output_hidden_states=extra)
+        pooled = _pooled(output, has_class_token)
+        pooled = unit_length(pooled) if checkpoint.is_joint else pooled
+        if not extra:
+            return pooled
+        earlier = (output.get("hidden_states") or ())[:-1]
+        means = [_stage_mean(each) if each.ndim == 4 else each.mean(1) for each in earlier]
+        return with_extra(pooled, torch.cat([pooled[:, :0], *means], dim=1))
 
     return Backbone(fit, *_statistics(processor), forward).optimised(model, device)
 

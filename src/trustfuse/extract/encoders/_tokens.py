@@ -23,6 +23,8 @@ from trustfuse.extract.text_recipe import TextRecipe
 # On a CPU, enough rows for full-speed products whose activations still fit the cache.
 _CPU_TOKENS = 320
 _GPU_TOKENS = 32_768
+_SPACE = "\u0120"
+"""Byte-level tokenizers write a space as this letter."""
 _INVISIBLE = {"Zs", "Zl", "Zp", "Cc", "Cf", "Mn", "Mc", "Me"}
 
 
@@ -70,6 +72,24 @@ class WindowTokenizer:
             return bool(tokens)
         known = self._tokenizer.decode([token for token in tokens if token != self._unknown])
         return 2 * _visible(known) >= _visible(text)
+
+    def statistics(self, windows: "Windows") -> np.ndarray:
+        """(texts, 6) float32: how a text breaks into tokens, which a model's states hide.
+
+        Scrambled words break into many short tokens, and most tokenizers number rare ones last.
+        """
+        distinct, positions = np.unique(windows.ids, return_inverse=True)
+        spelt = self._tokenizer.convert_ids_to_tokens(distinct.tolist())
+        letters = np.array([sum(map(str.isalpha, (s or "").lstrip(_SPACE))) for s in spelt])
+        texts = np.repeat(np.repeat(np.arange(len(windows)), windows.counts), windows.lengths)
+        own = ~np.isin(windows.ids, [*self._opening, *self._closing])
+        texts, ids, letters = texts[own], windows.ids[own], letters[positions[own]]
+        _, firsts = np.unique(texts * (distinct[-1] + 1) + ids, return_index=True)
+        is_new = np.isin(np.arange(len(ids)), firsts)
+        counts = np.bincount(texts, minlength=len(windows)).clip(min=1)
+        each = np.log1p(letters), letters == 0, (letters > 0) & (letters < 3), np.log1p(ids), is_new
+        means = [np.bincount(texts, values, len(windows)) / counts for values in each]
+        return np.column_stack([*means, np.log(counts)]).astype(np.float32)
 
     def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         """Safe in threads: only a first call, as in `__init__`, changes the tokenizer's state."""

@@ -13,15 +13,19 @@ from trustfuse.core.samples import Source
 from trustfuse.data.media.sounds import read_sound
 from trustfuse.data.views import Sound
 from trustfuse.extract.checkpoint import Checkpoint
-from trustfuse.extract.encoder import Encoder, Network
+from trustfuse.extract.encoder import Network
+from trustfuse.extract.encoders._extra import EncoderWithExtra, with_extra
 from trustfuse.extract.encoders._probes import probe_sound
 from trustfuse.extract.runtime.devices import Device
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+_Embedded = tuple["Tensor", list["Tensor"]]
+"""The pooled output, and the mean state before each layer: each (windows, width) float32."""
 
-class AudioEncoder(Encoder):
+
+class AudioEncoder(EncoderWithExtra):
     """A Whisper, wav2vec2-style or AST checkpoint. A long sound is the mean of its windows."""
 
     kinds = ("audio",)
@@ -31,21 +35,22 @@ class AudioEncoder(Encoder):
     """Whether Whisper gets each window padded to 30 s, as when it transcribes. Far slower."""
 
     def load(self, folder: Path | None, device: Device) -> Network:
-        return AudioNetwork(Checkpoint(folder, self.checkpoint), device, self.pad)
+        return AudioNetwork(Checkpoint(folder, self.checkpoint), device, self)
 
 
 class AudioNetwork(Network):
-    def __init__(self, checkpoint: Checkpoint, device: Device, pad: bool) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: Device, options: AudioEncoder) -> None:
         from transformers import AutoFeatureExtractor
 
         from trustfuse.extract.encoders._loading import LOCAL, load_pretrained, try_out
 
         self._model: AudioModel
+        self._with_extra = options.extra_features
         with checkpoint.loading("an audio encoder"):
             model = load_pretrained(checkpoint)
             extractor = AutoFeatureExtractor.from_pretrained(checkpoint.folder, **LOCAL)
             if model.config.model_type == "whisper":
-                self._model = Whisper(model.encoder, extractor, device, pad)
+                self._model = Whisper(model.encoder, extractor, device, options.pad)
             elif model.config.model_type == "audio-spectrogram-transformer":
                 self._model = SpectrogramTransformer(model, extractor, device)
             elif hasattr(model.config, "conv_stride"):
@@ -74,9 +79,15 @@ class AudioNetwork(Network):
             step = max(1, self._samples_at_once // length)
             for start in range(0, len(entries), step):
                 rows, windows = zip(*entries[start : start + step], strict=True)
-                for row, vector in zip(rows, self._model.embed(windows, length), strict=True):
+                for row, vector in zip(rows, self._embed(windows, length), strict=True):
                     vectors[row].append(vector)
         return torch.stack([torch.stack(parts).mean(0) for parts in vectors]).cpu().numpy()
+
+    def _embed(self, windows: Sequence[np.ndarray], length: int) -> "Tensor":
+        import torch
+
+        pooled, earlier = self._model.embed(windows, length)
+        return with_extra(pooled, torch.cat(earlier, dim=1)) if self._with_extra else pooled
 
     def probe(self) -> Sequence[Sound]:
         tones = ((0.7, 110), (2.0, 220), (1.5, 900))
@@ -102,8 +113,8 @@ class AudioModel(ABC):
         return self.longest
 
     @abstractmethod
-    def embed(self, windows: Sequence[np.ndarray], length: int) -> "Tensor":
-        """(windows, width) float32, for windows whose padded length is `length`."""
+    def embed(self, windows: Sequence[np.ndarray], length: int) -> _Embedded:
+        """For windows whose padded length is `length`."""
 
     def _inputs(self, windows: Sequence[np.ndarray], **options: Any) -> "Tensor":
         inputs = self._extractor(
@@ -122,9 +133,10 @@ class Wav2Vec2(AudioModel):
     def padded_length(self, samples: int) -> int:
         return max(samples, self._rate // 10)  # The convolutions need a few frames' worth.
 
-    def embed(self, windows: Sequence[np.ndarray], length: int) -> "Tensor":
+    def embed(self, windows: Sequence[np.ndarray], length: int) -> _Embedded:
         inputs = self._inputs([_pad(window, length) for window in windows])
-        return self._model(inputs).last_hidden_state.float().mean(1)
+        output = self._model(inputs, output_hidden_states=True)
+        return output.last_hidden_state.float().mean(1), _earlier_means(output)
 
 
 class SpectrogramTransformer(AudioModel):
@@ -134,9 +146,10 @@ class SpectrogramTransformer(AudioModel):
         super().__init__(model, extractor, device)
         self.longest = extractor.max_length * self._rate // 100
 
-    def embed(self, windows: Sequence[np.ndarray], length: int) -> "Tensor":
+    def embed(self, windows: Sequence[np.ndarray], length: int) -> _Embedded:
         inputs = self._inputs([_pad(window, self._rate // 10) for window in windows])
-        return self._model(inputs).pooler_output.float()
+        output = self._model(inputs, output_hidden_states=True)
+        return output.pooler_output.float(), _earlier_means(output)
 
 
 class Whisper(AudioModel):
@@ -150,7 +163,7 @@ class Whisper(AudioModel):
     def padded_length(self, samples: int) -> int:
         return math.ceil(samples / self._step) * self._step
 
-    def embed(self, windows: Sequence[np.ndarray], length: int) -> "Tensor":
+    def embed(self, windows: Sequence[np.ndarray], length: int) -> _Embedded:
         import torch
         from torch.nn.functional import gelu
 
@@ -158,11 +171,21 @@ class Whisper(AudioModel):
         model = self._model
         states = gelu(model.conv2(gelu(model.conv1(self._inputs(windows, max_length=length))))).mT
         states = states.contiguous() + model.embed_positions.weight[: states.shape[1]]
-        for layer in model.layers:
-            states = layer(states, None)
-        states = model.layer_norm(states).float()
         frames = [math.ceil(states.shape[1] * len(window) / length) for window in windows]
-        return torch.stack([row[:count].mean(0) for row, count in zip(states, frames, strict=True)])
+
+        def mean(states: "Tensor") -> "Tensor":
+            rows = zip(states.float(), frames, strict=True)
+            return torch.stack([row[:count].mean(0) for row, count in rows])
+
+        earlier = []
+        for layer in model.layers:
+            earlier.append(mean(states))
+            states = layer(states, None)
+        return mean(model.layer_norm(states)), earlier
+
+
+def _earlier_means(output: Any) -> list["Tensor"]:
+    return [states.float().mean(1) for states in output.hidden_states[:-1]]
 
 
 def _pad(window: np.ndarray, least: int) -> np.ndarray:

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from trustfuse.core.samples import Source
-from trustfuse.data.media.bit_depth import ValueRange
 from trustfuse.data.media.images import read_image
 from trustfuse.data.views import BytePixels
 from trustfuse.extract.checkpoint import Checkpoint
 from trustfuse.extract.encoder import Network
+from trustfuse.extract.encoders._extra import EncoderWithExtra
 from trustfuse.extract.encoders._pictures import PictureEncoder, PictureNetwork, picture_batch_size
 from trustfuse.extract.encoders._probes import probe_pictures
 from trustfuse.extract.runtime.devices import Device
@@ -19,21 +19,21 @@ _OVERSAMPLING = 3
 """Outside `exact`, a JPEG is decoded at no less than this many times the model's input size."""
 
 
-class ImageEncoder(PictureEncoder):
+class ImageEncoder(PictureEncoder, EncoderWithExtra):
     """Any timm or transformers image checkpoint, with its own preprocessing."""
 
     kinds = ("image",)
 
     def load(self, folder: Path | None, device: Device) -> Network:
-        return ImageNetwork(Checkpoint(folder, self.checkpoint), device, self.value_range)
+        return ImageNetwork(Checkpoint(folder, self.checkpoint), device, self)
 
 
 class ImageNetwork(PictureNetwork):
-    def __init__(self, checkpoint: Checkpoint, device: Device, value_range: ValueRange) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: Device, options: ImageEncoder) -> None:
         from trustfuse.extract.encoders._backbones import image_backbone
 
-        self._backbone = image_backbone(checkpoint, device)
-        self._value_range = value_range
+        self._backbone = image_backbone(checkpoint, device, options.extra_features)
+        self._value_range = options.value_range
         self.batch_size = picture_batch_size(device)
         self._least_side: int | None = None
         if not device.is_exact:

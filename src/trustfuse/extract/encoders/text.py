@@ -13,7 +13,8 @@ from trustfuse.core.errors import UnreadableInputError
 from trustfuse.core.samples import Source
 from trustfuse.data.media.texts import read_text
 from trustfuse.extract.checkpoint import Checkpoint
-from trustfuse.extract.encoder import Encoder, Network
+from trustfuse.extract.encoder import Network
+from trustfuse.extract.encoders._extra import EncoderWithExtra, resized, with_extra
 from trustfuse.extract.encoders._probes import PROBE_TEXTS
 from trustfuse.extract.runtime.devices import Device
 from trustfuse.extract.text_recipe import LONGEST_WINDOW, PLAIN_WINDOW, TextRecipe, read_recipe
@@ -29,11 +30,15 @@ UNKNOWN_TOKENS = "most of the text is unknown to the encoder's tokenizer"
 _CHARACTERS_TO_RANK = 2048
 _CHARACTERS_AT_ONCE = 1 << 20
 
-_Embed = Callable[["Tensor", "Tensor"], "Tensor"]
-"""Maps padded ids and the mask of real tokens to (windows, width) float32."""
+TOKEN_STATISTICS = 6
+"""How many `WindowTokenizer.statistics` gives."""
+
+_Embed = Callable[["Tensor", "Tensor", bool], tuple["Tensor", Sequence["Tensor"]]]
+"""Maps padded ids and the mask of real tokens to (windows, width) float32, and the model's
+hidden states if they are asked for."""
 
 
-class TextEncoder(Encoder):
+class TextEncoder(EncoderWithExtra):
     """A transformers text checkpoint, by its own recipe. A long text is the mean of its windows."""
 
     kinds = ("text",)
@@ -53,6 +58,10 @@ class TextEncoder(Encoder):
 
     def without_recipe(self) -> Self:
         return self.model_copy(update={"ignore_recipe": True})
+
+    def layout(self, width: int) -> dict[str, int]:
+        statistics = {"statistics": min(TOKEN_STATISTICS, width // 2)}
+        return super().layout(width) | statistics if self.extra_features else {}
 
     def key_options(self) -> dict[str, Any]:
         """Without a recipe, an option that is not in use stays out, so stored keys stay valid."""
@@ -95,7 +104,7 @@ class TextNetwork(Network):
 
         self.batch_size = 256 if device.is_cpu else 2048
         self._device, self._width = device, recipe.width
-        self._allow_unknown = options.allow_unknown
+        self._allow_unknown, self._with_extra = options.allow_unknown, options.extra_features
         model = load_pretrained(checkpoint)
         if not checkpoint.is_joint and model.main_input_name != "input_ids":
             raise checkpoint.unsupported("does not take text")
@@ -136,12 +145,25 @@ class TextNetwork(Network):
 
         from trustfuse.extract.encoders._tokens import embed_windows
 
-        rows = embed_windows(views, self._embed, self._device, self._padding, self._least).cpu()
+        rows = embed_windows(views, self._pool, self._device, self._padding, self._least).cpu()
         if len(rows) > len(views):
             rows = torch.segment_reduce(rows, "mean", lengths=torch.from_numpy(views.counts))
+        rows, *first_layer = rows.chunk(1 + self._with_extra, dim=1)
         for layer in self._layers:
             rows = layer(rows)
-        return rows[:, : self._width].numpy()
+        rows = rows[:, : self._width]
+        if self._with_extra:
+            statistics = torch.from_numpy(self._tokenizer.statistics(views))[:, : rows.shape[1]]
+            rest = resized(first_layer[0], rows.shape[1] - statistics.shape[1])
+            rows = with_extra(rows, torch.cat([statistics, rest], dim=1))
+        return rows.numpy()
+
+    def _pool(self, ids: "Tensor", mask: "Tensor") -> "Tensor":
+        from trustfuse.extract.encoders._pooling import pool
+
+        pooled, states = self._embed(ids, mask, self._with_extra)
+        # The first of the states is the layers' input.
+        return with_extra(pooled, pool("mean", states[1], mask)) if self._with_extra else pooled
 
     def lengths(self, texts: Sequence[str]) -> Sequence[int]:
         # These have not been through `view`, so they may still hold lone surrogates.
@@ -176,14 +198,17 @@ def _pooled(model: Any, device: Device, poolings: Sequence[str], unpooled: int) 
         pooler = copy.deepcopy(model.pooler).to(device.name)
     for_inference(model, device)
 
-    def embed(ids: "Tensor", mask: "Tensor") -> "Tensor":
-        states = model(input_ids=ids, attention_mask=mask.long()).last_hidden_state
+    def embed(ids: "Tensor", mask: "Tensor", keep: bool) -> tuple["Tensor", Sequence["Tensor"]]:
+        output = model(input_ids=ids, attention_mask=mask.long(), output_hidden_states=keep)
+        states = output.last_hidden_state
         if pooler is not None:
-            return pooler(states[:, :1].float()).flatten(1)
+            return pooler(states[:, :1].float()).flatten(1), output.hidden_states
         if unpooled:  # At least one token is always left.
             skipped = (mask.sum(1, keepdim=True) - 1).clamp(max=unpooled)
             mask = mask & (mask.cumsum(1) > skipped)
-        return torch.cat([pool(mode, states, mask) for mode in poolings], dim=1)
+        return torch.cat(
+            [pool(mode, states, mask) for mode in poolings], dim=1
+        ), output.hidden_states
 
     return embed
 
@@ -194,9 +219,14 @@ def _joint(model: Any, device: Device) -> _Embed:
 
     del model.vision_model
     for_inference(model, device)
-    # SigLIP was trained without a mask. CLIP attends only backwards and pools the end token, so
-    # it needs none.
-    return lambda ids, _: unit_length(model.get_text_features(input_ids=ids).pooler_output)
+
+    def embed(ids: "Tensor", _: "Tensor", keep: bool) -> tuple["Tensor", Sequence["Tensor"]]:
+        # SigLIP was trained without a mask. CLIP attends only backwards and pools the end token,
+        # so it needs none.
+        output = model.get_text_features(input_ids=ids, output_hidden_states=keep)
+        return unit_length(output.pooler_output), output.hidden_states
+
+    return embed
 
 
 def _by_size(sizes: Sequence[int], budget: int) -> Iterator[list[int]]:

@@ -46,7 +46,9 @@ def load_on(
 
     def probed(network: Network, device: Device) -> np.ndarray:
         with inference(encoder, device):
-            return network.encode(network.arrange(views))
+            values = network.encode(network.arrange(views))
+        # Extra features agree more easily, and would hide a change in the usual ones.
+        return values[:, : values.shape[1] - encoder.layout(values.shape[1]).get("extra", 0)]
 
     first, *others = devices
     exact = encoder.load(folder, first.exact())
