@@ -58,6 +58,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.slow
 def test_every_protocol_scores_or_says_why_not_and_the_report_builds(shape, tmp_path):
     make, inapplicable = SHAPES[shape]
     protocols = {name: {} for name in PROTOCOLS.names() if name != "cost"}

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from support.synthetic import blobs, with_values, without
 from trustfuse.core.conditions import Condition
+from trustfuse.core.latents import FeatureLayout
 from trustfuse.core.mismatching import NO_DONOR
 from trustfuse.core.sampling import capped_rows
 from trustfuse.evaluate.perturbations import (
@@ -98,3 +99,17 @@ def test_shuffling_swaps_one_present_modality_for_a_strangers_in_any_row_order()
         foreign = matched.groups[source.argmax(axis=1)] != matched.groups[present]
         np.testing.assert_array_equal(foreign, chosen[present] == number)
         np.testing.assert_array_equal(backwards.latents.values[name][::-1], values)
+
+
+@pytest.mark.parametrize("how", ["latent-noise", "mask"])
+def test_extra_features_leave_the_usual_damage_as_it_is_and_faint_noise_keeps_categories(how):
+    rows, condition = blobs(200, widths=(10,)), Condition("image", how, 0.1)
+    codes = np.random.default_rng(0).integers(1, 1 << 24, (200, 2))
+    wider = with_values(
+        rows, "image", np.hstack([rows.latents.values["image"], codes]).astype("f4")
+    )
+    layouts = {"image": FeatureLayout("numeric", extra=2)}
+    found = damage_latents(wider, condition, wider.latents, 0, layouts).latents.values["image"]
+    plain = damage_latents(rows, condition, rows.latents, 0).latents.values["image"]
+    np.testing.assert_allclose(found[:, :10], plain, atol=1e-5)
+    assert (found[:, 10:] == codes).mean() > 0.95

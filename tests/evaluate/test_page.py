@@ -19,6 +19,8 @@ from trustfuse.core.rows import Task
 from trustfuse.evaluate.report.build import build_report
 from trustfuse.evaluate.report.previews import previews_file, rows_to_preview
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = "</script><script>console.error('x')</script>"
 CLASSES = (SCRIPT, "=1+1 \"a\" | 'b' *c*", r"50% $x_1$ & {\y} #~^ 猫")
 MODALITY, HEAD = "../$a_b$ <i>", "my_head"

@@ -187,6 +187,7 @@ def test_conflict_bins_partition_the_test_rows_and_single_modalities_err_in_the_
     assert high < low - 0.2
 
 
+@pytest.mark.slow
 def test_a_variant_is_ranked_against_its_base_seed_for_seed(tmp_path):
     methods = {"twin": {"head": "gmf"}, "gmf": {}, "concat": {}}
     bench = train_bench(synthetic.training_data(60), synthetic.blobs(60), methods)

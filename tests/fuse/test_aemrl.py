@@ -103,6 +103,7 @@ def test_conflict_raises_the_uncertainty():
     assert false.risk.mean() > 1.5 * true.risk.mean()
 
 
+@pytest.mark.slow
 def test_a_modality_that_says_nothing_of_the_label_gets_little_weight():
     splits = [shuffled(blobs(draw=draw), "text") for draw in range(3)]
     trust = train(TrainingData(*splits), epochs=8).predict(splits[2].latents).trust
@@ -126,6 +127,7 @@ def test_300_classes_stay_small():
         ("fusion", "average"),
     ],
 )
+@pytest.mark.slow
 def test_each_ablation_changes_the_prediction_and_still_learns(option, value):
     rows = blobs()
     probs = trained(**{option: value}).predict(rows.latents).probs

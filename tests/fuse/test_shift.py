@@ -62,6 +62,7 @@ def random_rows(count, draw, **task):
     return rows.take(np.arange(count))
 
 
+@pytest.mark.slow
 def test_clean_batches_of_any_size_are_left_alone():
     sizes = [30, 100, 300] * 30 + [3000] * 3
     batches = (random_rows(size, 10 + n, **TASK) for n, size in enumerate(sizes))

@@ -14,7 +14,7 @@ from trustfuse.core.rows import UNKNOWN
 from trustfuse.fuse.batch import Shape
 from trustfuse.fuse.heads.baselines.concat import Concat
 from trustfuse.fuse.metrics import accuracy, nll
-from trustfuse.fuse.migration import name_from_format_1
+from trustfuse.fuse.migration import present_name
 from trustfuse.fuse.saved import MANIFEST, WEIGHTS, load_models, read_manifest, save_models
 from trustfuse.fuse.scaling import LENGTH, Scaler
 from trustfuse.fuse.training import fitting, search
@@ -222,12 +222,10 @@ def test_a_later_format_is_refused(folder, monkeypatch):
 
 def test_format_1_names_change_in_a_built_in_head_and_not_in_a_users_own():
     heads = ["trust", "mine.Mine"]
-    assert name_from_format_1("0.head.network.joint.bias", heads) == "0.head.mlp_experts.joint.bias"
-    assert name_from_format_1("1.head.network.joint.bias", heads) == "1.head.network.joint.bias"
-    assert name_from_format_1("1.head.atypicality", heads) == "1.head.atypicality"
-    assert (
-        name_from_format_1("1.atypicality.shells.0.axes", heads) == "1.ood_scorer.distances.0.axes"
-    )
+    assert present_name("0.head.network.joint.bias", heads) == "0.head.mlp_experts.joint.bias"
+    assert present_name("1.head.network.joint.bias", heads) == "1.head.network.joint.bias"
+    assert present_name("1.head.atypicality", heads) == "1.head.atypicality"
+    assert present_name("1.atypicality.shells.0.axes", heads) == "1.ood_scorer.distances.0.axes"
 
 
 def test_rare_labels_are_predicted_at_their_rate_after_an_early_stop():

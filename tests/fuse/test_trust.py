@@ -1,24 +1,30 @@
 """What `trust` promises beyond the contract of every head."""
 
+import zlib
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from support.synthetic import blobs, examples, noisy, shuffled, training_data, with_values, without
 from trustfuse.core.conditions import Condition
-from trustfuse.core.latents import TrainingData
+from trustfuse.core.errors import UserError
+from trustfuse.core.latents import FeatureLayout, TrainingData
 from trustfuse.core.rows import Task
 from trustfuse.data.corruption import CORRUPTIONS
 from trustfuse.evaluate.metrics import Outcomes, separation
+from trustfuse.extract.encoders.numeric import NumericNetwork
+from trustfuse.fuse.batch import Shape
 from trustfuse.fuse.heads.trust import head as trust_head
 from trustfuse.fuse.heads.trust.damage import WhiteNoiseDetector
 from trustfuse.fuse.heads.trust.kernel_ridge import (
     Kernel,
     KernelRidge,
-    PredictiveVariance,
+    Points,
+    lower_products,
     squared_distances,
 )
 from trustfuse.fuse.metrics import accuracy
@@ -60,20 +66,143 @@ def xor(rng, count):
     return {"image": first, "text": second}, bits[0] ^ bits[1]
 
 
+def fourier_points(values, count):
+    frequencies = torch.randn(values.shape[1], count, generator=torch.Generator().manual_seed(1))
+    return Points(values, values @ frequencies, values.square().sum(1, keepdim=True), values[:, :0])
+
+
+def fitted_ridge(points, targets, folds):
+    ridge = KernelRidge()
+    kernel = Kernel(gamma=0.5, ridge=0.3)
+    return ridge, ridge.fit(points, lower_products(points.values), targets, folds, kernel)
+
+
 def test_leaving_a_fold_out_equals_fitting_without_it():
-    generator = torch.Generator().manual_seed(0)
-    points, targets = torch.randn(2, 40, 3, generator=generator, dtype=torch.float64)
-    distances, folds = squared_distances(points, points), torch.arange(40) % 4
-    kept, kernel = folds != 2, Kernel(gamma=0.5, ridge=0.3)
-    less = distances[kept][:, kept]
+    values, targets = torch.randn(2, 600, 3, generator=torch.Generator().manual_seed(0)) / 2
+    points, folds = fourier_points(values, 300), torch.arange(600) % 5
+    kept = folds != 2
     torch.testing.assert_close(
-        KernelRidge().fit(distances, targets, folds, kernel)(distances, without=2),
-        KernelRidge().fit(less, targets[kept], folds[kept], kernel)(distances[:, kept]),
+        fitted_ridge(points, targets, folds)[1][2](points),
+        fitted_ridge(points.take(kept), targets[kept], folds[kept])[0](points),
+        atol=1e-3,
+        rtol=0,
     )
-    whole, part = PredictiveVariance(), PredictiveVariance()
-    whole.fit_rows(distances, folds)
-    part.fit_rows(less, folds[kept])
-    torch.testing.assert_close(whole.log_odds(distances, 2), part.log_odds(distances[:, kept]))
+
+
+def test_random_features_give_the_answers_of_the_exact_kernel():
+    rows, new = torch.randn(2, 200, 3, generator=torch.Generator().manual_seed(0)) / 1.5
+    targets = (2 * rows[:, :1]).sin() * rows[:, 1:2] + (3 * rows[:, 2:]).sin()
+    kernel = (-0.5 * squared_distances(torch.cat([rows, new]), rows)).exp()
+    exact = kernel[200:] @ torch.linalg.solve(kernel[:200] + 0.3 * torch.eye(200), targets)
+    ridge, _ = fitted_ridge(fourier_points(rows, 4096), targets, torch.arange(200) % 5)
+    assert (ridge(fourier_points(new, 4096)) - exact).norm() < 0.1 * exact.norm()
+
+
+@pytest.mark.parametrize(("width", "rows", "copies"), [(3, 180, 1), (400, 180, 1), (400, 40, 6)])
+def test_no_saved_vector_is_closer_to_a_training_row_than_its_neighbour(
+    tmp_path, width, rows, copies
+):
+    data = training_data(rows, held_out=6, widths=(width,), noise=2.0)
+    model = train(replace(data, train=data.train.take(np.arange(rows).repeat(copies))))
+    save_models(tmp_path, [model], {})
+    batch = model.scaler.read(data.train.latents, np.arange(rows))
+    stored = torch.as_tensor(data.train.latents.values["image"])
+    points = model.head.kernel_experts.experts[0].feature_map(batch.joined, batch.present[:, 0])[0]
+    saved = load_file(tmp_path / "weights.safetensors")
+    # The frequencies are random numbers, and with three columns some lie near any point.
+    tensors = [t.float() for name, t in saved.items() if t.ndim == 2 and "frequencies" not in name]
+    vectors = torch.cat([v for t in tensors for v in (t, t.T) if v.shape[1] == width])
+    for space in (stored, batch.joined, points):
+        to_neighbour = torch.cdist(space, space).fill_diagonal_(torch.inf).amin(dim=1)
+        to_saved = torch.cdist(space, vectors).amin(dim=1)
+        # In many dimensions even the mean of all rows is 0.71 times as far as a neighbour.
+        assert (to_saved / to_neighbour).quantile(0.5) > (0.7 if width > 3 else 1)
+        assert to_saved.min() > 1e-3
+    assert not len(model.head.kernel_experts.experts[0].support)
+
+
+def test_the_words_of_a_sparse_row_cannot_be_grouped_from_a_saved_model(tmp_path):
+    def draw(rng, count):
+        words = np.zeros((count, 3000))
+        words[np.arange(count)[:, None], rng.integers(3000, size=(count, 12))] = 1
+        words[:, :150] = rng.random((count, 150)) < 0.2
+        return {"text": words}, (words[:, :5].sum(axis=1) > 0).astype(int)
+
+    save_models(tmp_path, [train(drawn(draw, rows=100)[0])], {})
+    for name, tensor in load_file(tmp_path / "weights.safetensors").items():
+        for columns in (tensor, tensor.T) if tensor.ndim == 2 else ():
+            if len(columns) in (3000, 3001) and columns.shape[1] > 20:
+                unit = torch.nn.functional.normalize(columns.float())
+                assert ((unit @ unit.T).triu(1).abs() > 0.9999).sum() < 5, name
+
+
+@pytest.mark.parametrize("method", ["trust", "boosting"])
+def test_trees_with_next_to_no_rows_or_no_input_answer_with_the_prior(method):
+    def draw(rng, count):
+        values = rng.normal(size=(count, 3))
+        return {"rare": values, "facts": values}, (values[:, 0] > -1).astype(int)
+
+    data, rows = drawn(draw)
+    kept = np.arange(400) < 3
+    others = {split: without(vars(data)[split], "rare") for split in ("validation", "calibration")}
+    data = replace(data, train=without(data.train, "rare", ~kept), **others)
+    model = train_method(method, {}, data, TrainSettings(seeds=(0,)))[0]
+    assert score(model, without(rows, "rare")) > 0.95
+    nothing = model.predict(without(without(rows, "rare"), "facts").latents).probs
+    np.testing.assert_allclose(nothing[:, 1], 0.84, atol=0.05)
+
+
+def table(rng, count):
+    """Features as the numeric encoder gives them. The class depends on a code and on a blank."""
+    shop, blank = rng.integers(40, size=count), rng.random(count) < 0.3
+    sizes = np.where(blank, None, rng.normal(size=count))
+    cells = [(f"shop {s}", size, rng.normal()) for s, size in zip(shop, sizes, strict=True)]
+    features = NumericNetwork(buckets=8, with_codes=True).encode(cells)
+    return {"facts": features, "text": rng.normal(size=(count, 320))}, (shop % 2) * ~blank
+
+
+@pytest.mark.parametrize("way", ["cross-validation", "held-out"])
+def test_trees_read_real_categories_and_blanks_and_are_saved_as_text(tmp_path, way):
+    data, rows = drawn(table, rows=1000)
+    data = replace(data, layouts={"facts": FeatureLayout("numeric", extra=3)})
+    model = train(data, way)
+    assert score(model, rows) > 0.97 > 0.93 > score(train(data, way, trees=False), rows)
+    save_models(tmp_path, [model], {})
+    text = load_file(tmp_path / "weights.safetensors")["0.head.tree_experts.by_expert.0.text"]
+    assert b"cat_threshold=" in zlib.decompressobj().decompress(text.numpy().tobytes())
+    (loaded,) = load_models(tmp_path)
+    assert (loaded.predict(rows.latents).probs == model.predict(rows.latents).probs).all()
+
+
+def test_a_wide_series_is_no_embedding_and_boosting_refuses_embeddings():
+    task, widths = BINARY, {"shake": 310, "photo": 192, "other": 310}
+    shape = Shape.of(
+        task, widths, {"shake": FeatureLayout("series"), "photo": FeatureLayout("image")}
+    )
+    assert [shape.is_embedding(m) for m in range(3)] == [False, True, True]
+    with pytest.raises(UserError, match="every modality here is an embedding"):
+        train_method("boosting", {}, training_data(30, widths=(300,)), TrainSettings())
+
+
+def with_layers(rng, count):
+    """Only the earlier layers tell the class, and they vary in few directions."""
+    labels, axes = rng.integers(2, size=count), np.random.default_rng(1).normal(size=(4, 160))
+    causes = rng.normal(size=(count, 4)) + 2 * labels[:, None]
+    layers = causes @ axes + 0.1 * rng.normal(size=(count, 160))
+    image = np.hstack([rng.normal(size=(count, 160)), layers])
+    return {"image": image, "text": rng.normal(size=(count, 4)) + labels[:, None]}, labels
+
+
+def test_trust_reads_the_extra_features_and_other_heads_do_not():
+    data, rows = drawn(with_layers)
+    data = replace(data, layouts={"image": FeatureLayout("image", extra=160)})
+    model, values = train(data), rows.latents.values["image"].copy()
+    assert score(model, rows) > 0.95
+    values[:, 160:] += np.random.default_rng(0).normal(scale=0.3, size=(len(rows), 160))
+    grainy = with_values(rows, "image", values).latents
+    assert model.decide(grainy).damaged[:, 0].mean() > 0.95
+    concat = train_method("concat", {}, data, TrainSettings(seeds=(0,), trials=1))[0]
+    assert (concat.predict(grainy).probs == concat.predict(rows.latents).probs).all()
 
 
 def test_the_joint_expert_solves_a_task_that_needs_both_modalities():

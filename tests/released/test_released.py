@@ -8,6 +8,7 @@ import pytest
 
 import trustfuse
 from support.projects import run
+from trustfuse.core.errors import UserError
 from trustfuse.core.project import Project
 from trustfuse.store.hdf5.restore import import_cache
 
@@ -15,7 +16,10 @@ from trustfuse.store.hdf5.restore import import_cache
 def assert_as_released(model, released, head):
     expected = pd.read_csv(released / f"{head}.csv", keep_default_na=False, dtype={"id": str})
     found = model.predict(released / "new.csv")
-    pd.testing.assert_frame_equal(found[expected.columns], expected, check_dtype=False, atol=1e-3)
+    # In gmf, rounding that differs by processor can move an input's weight by a hundredth.
+    for columns, gap in ((r"^(?!trust_)", 1e-3), (r"^trust_", 0.02 if head == "gmf" else 1e-3)):
+        own = expected.filter(regex=columns)
+        pd.testing.assert_frame_equal(found[own.columns], own, check_dtype=False, atol=gap)
 
 
 @pytest.mark.parametrize("head", ["trust", "gmf", "aemrl", "concat"])
@@ -23,11 +27,17 @@ def test_a_projects_heads_predict_as_they_did(released, head):
     assert_as_released(trustfuse.load(released / "project", head), released, head)
 
 
-def test_an_export_predicts_as_it_did_and_can_be_exported_again(released):
+def test_an_export_predicts_as_it_did_but_is_not_copied_with_its_training_rows(released):
     model = trustfuse.load(released / "export")
     assert_as_released(model, released, "trust")
-    model.export(released / "again")
-    assert_as_released(trustfuse.load(released / "again"), released, "trust")
+    with pytest.raises(UserError, match="holds the features of its training rows"):
+        model.export(released / "again")
+    assert not (released / "again").exists()
+
+
+def test_a_head_without_training_rows_can_still_be_exported(released):
+    trustfuse.load(released / "project", "gmf").export(released / "again")
+    assert_as_released(trustfuse.load(released / "again"), released, "gmf")
 
 
 def test_a_classifier_predicts_as_it_did(released):

@@ -8,8 +8,7 @@ import numpy as np
 from trustfuse.audit.layout import Layout, leading_features
 from trustfuse.audit.outliers import mistake_odds
 from trustfuse.audit.prevalence import damage_log_odds
-from trustfuse.core.latents import Examples
-from trustfuse.fuse.scaling import EMBEDDING_WIDTH
+from trustfuse.core.latents import Examples, FeatureLayout
 
 _TABLE_SHAPE, _ENCODED_SHAPE = 1.0, 0.05
 """The tail shapes to expect of clean damage scores: a table's skewed columns give a long tail."""
@@ -71,7 +70,7 @@ class ModalityDamage:
 
     @property
     def _is_table(self) -> bool:
-        is_narrow = self.rows.latents.widths[self.name] < EMBEDDING_WIDTH
+        is_narrow = not FeatureLayout().is_embedding(self.rows.latents.widths[self.name])
         return bool(self.layout.columns) or (self.layout.kind in _PLAIN and is_narrow)
 
     @cached_property

@@ -15,7 +15,7 @@ from trustfuse.audit.layout import Layout
 from trustfuse.audit.out_of_fold import OutOfFoldPredictions, out_of_fold
 from trustfuse.audit.prevalence import LabelNoise, allowing_for_chance, mismatch_log_odds
 from trustfuse.core.conditions import Condition
-from trustfuse.core.latents import Examples
+from trustfuse.core.latents import Examples, FeatureLayout
 from trustfuse.core.rows import UNKNOWN
 from trustfuse.fuse.training.settings import TrainSettings
 
@@ -52,10 +52,11 @@ def audit_rows(
     damage = [ModalityDamage(rows, name, layout) for name, layout in layouts.items()]
     has_mistake = np.hstack([each.cell_odds for each in damage]).sum(axis=1) > 1
     excluded = unusable = has_placeholder(rows) | has_mistake
+    kinds = {name: FeatureLayout(layout.kind) for name, layout in layouts.items()}
     # A fault that many rows share looks normal to a head that has learnt from them, so a rough
     # first round picks the inputs that the second does without.
     for folds in (2, _FOLDS if len(rows) < _LARGE else 2):
-        predictions = out_of_fold(rows, damaged, settings, folds, excluded)
+        predictions = out_of_fold(rows, damaged, settings, folds, excluded, kinds)
         audit = Audit(rows, predictions, damage, duplicates)
         excluded = unusable | (audit.scores[:, 1:3].sum(axis=1) > _EXCLUDE_ABOVE)
     return audit

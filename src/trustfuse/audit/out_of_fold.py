@@ -7,7 +7,7 @@ import numpy as np
 
 from trustfuse.core.conditions import Condition
 from trustfuse.core.errors import UserError
-from trustfuse.core.latents import DamagedCopies, Examples, TrainingData
+from trustfuse.core.latents import DamagedCopies, Examples, FeatureLayout, TrainingData
 from trustfuse.core.predictions import Prediction, labelled
 from trustfuse.core.rows import UNKNOWN
 from trustfuse.fuse.decisions.flags import DAMAGE, INPUT_MISMATCH
@@ -46,6 +46,7 @@ def out_of_fold(
     settings: TrainSettings,
     folds: int,
     excluded: np.ndarray,
+    layouts: Mapping[str, FeatureLayout],
 ) -> OutOfFoldPredictions:
     """Rows that are `excluded` are scored but not trained on, unless too few others remain."""
     known = labelled(rows.targets)
@@ -72,7 +73,7 @@ def out_of_fold(
             for condition, own in damaged.items()
         }
         train, held_out = (_within(rows, side, ~excluded) for side in sides)
-        data = TrainingData(train, held_out, rows.take(np.arange(0)), copies)
+        data = TrainingData(train, held_out, rows.take(np.arange(0)), copies, layouts)
         (model,) = train_method("trust", None, data, settings)
         unseen = _within(rows, groups[fold::folds])
         parts.append(_columns(model.predict(unseen.latents), unseen))

@@ -29,6 +29,10 @@ class FeatureLayout:
         """From the record of an encoder that an index or a saved model holds."""
         return cls(encoder["kind"], **encoder.get("layout", {}))
 
+    def unread(self, reads_extra: bool) -> int:
+        """How many last columns stay out of a head's scaled features. Codes are no quantities."""
+        return 0 if reads_extra and self.kind != "numeric" else self.extra
+
     def is_embedding(self, width: int) -> bool:
         """If not, each feature has a meaning and a unit of its own, as a table's columns do.
 

@@ -18,7 +18,7 @@ class Prediction:
     mismatch: np.ndarray
     """(rows,) the head's own score for inputs that do not belong together; higher is worse."""
     trust: Mapping[str, np.ndarray]
-    """For each modality, (rows,) its share in the decision; zero where it is absent."""
+    """For each modality, (rows,) its share of the head's trust; zero where it is absent."""
     details: Mapping[str, np.ndarray] = field(default_factory=dict)
     """A head's further outputs, one entry a row, such as `uncertainty:image`."""
 

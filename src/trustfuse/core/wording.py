@@ -1,6 +1,6 @@
 """Lists and values in messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from trustfuse.core.errors import without_secrets
 
@@ -28,3 +28,12 @@ def counted(number: int, noun: str) -> str:
 def rows_named(ids: Iterable[object]) -> str:
     listed = list(ids)
     return f"{counted(len(listed), 'row')} ({some(listed, quote='')})"
+
+
+def aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    """Lines with a name on the left and figures to the right of it."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])])
+        for name, *figures in table
+    ]

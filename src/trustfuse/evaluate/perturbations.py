@@ -1,9 +1,11 @@
 """Damage and mismatches that are made on cached latents, and so need no encoder."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from trustfuse.core.conditions import Condition
-from trustfuse.core.latents import Examples, Latents
+from trustfuse.core.latents import Examples, FeatureLayout, Latents
 from trustfuse.core.mismatching import NO_DONOR, donors_in_cycle, swap, with_modality
 from trustfuse.core.sampling import row_keys, row_uniforms
 from trustfuse.evaluate.bench import NotApplicableError
@@ -34,7 +36,11 @@ def modality_counts(latents: Latents) -> np.ndarray:
 
 
 def damage_latents(
-    examples: Examples, condition: Condition, scale_by: Latents, seed: int
+    examples: Examples,
+    condition: Condition,
+    scale_by: Latents,
+    seed: int,
+    layouts: Mapping[str, FeatureLayout] | None = None,
 ) -> Examples:
     """A damaged copy. A higher severity damages the same rows and features, and more besides."""
     name, severity = condition.modality, condition.severity
@@ -47,15 +53,22 @@ def damage_latents(
         values[lost] = 0
         return with_modality(examples, name, values, present & ~lost)
 
-    width = values.shape[1]
-    generators = map(np.random.default_rng, row_keys(examples.ids, *purpose))
-    if condition.corruption == MASK:
-        for row, generator in zip(values, generators, strict=True):
-            row[generator.permutation(width)[: round(severity * width)]] = 0
-    else:
-        deviation = severity * _deviations(scale_by, name)
-        for row, generator in zip(values, generators, strict=True):
-            row += deviation * generator.standard_normal(width, dtype=np.float32)
+    layout = (layouts or {}).get(name, FeatureLayout())
+    generators = list(map(np.random.default_rng, row_keys(examples.ids, *purpose)))
+    deviations = severity * _deviations(scale_by, name) if condition.corruption == NOISE else None
+    # The usual features come first, so that they are damaged alike with or without extra ones.
+    usual = values.shape[1] - layout.extra
+    for columns, are_codes in (
+        (slice(usual), False),
+        (slice(usual, None), layout.kind == "numeric"),
+    ):
+        for row, generator in zip(values[:, columns], generators, strict=True):
+            if deviations is None:
+                row[generator.permutation(len(row))[: round(severity * len(row))]] = 0
+            elif are_codes:  # A category is blanked by the noise's share of a feature's variance.
+                row[generator.random(len(row)) < severity**2 / (1 + severity**2)] = np.nan
+            else:
+                row += deviations[columns] * generator.standard_normal(len(row), dtype=np.float32)
     return with_modality(examples, name, values, present)
 
 

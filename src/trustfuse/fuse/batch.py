@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from trustfuse.core.latents import FeatureLayout
 from trustfuse.core.rows import Task
 
 
@@ -19,6 +20,38 @@ class Shape:
     task: Task
     modalities: tuple[str, ...]
     widths: tuple[int, ...]
+    """Of `Batch.features`."""
+    layouts: Mapping[str, FeatureLayout] = field(default_factory=dict)
+    reads_extra: bool = False
+    """Whether `Batch.features` ends in an embedding's extra features, and `Batch.raw` is filled."""
+
+    @classmethod
+    def of(
+        cls,
+        task: Task,
+        stored_widths: Mapping[str, int],
+        layouts: Mapping[str, FeatureLayout],
+        reads_extra: bool = False,
+    ) -> "Shape":
+        own = {name: layouts.get(name, FeatureLayout()) for name in stored_widths}
+        widths = [width - own[name].unread(reads_extra) for name, width in stored_widths.items()]
+        return cls(task, tuple(own), tuple(widths), own, reads_extra)
+
+    def layout(self, modality: int) -> FeatureLayout:
+        return self.layouts.get(self.modalities[modality], FeatureLayout())
+
+    def is_embedding(self, modality: int) -> bool:
+        return self.layout(modality).is_embedding(self.usual_widths[modality])
+
+    @property
+    def stored_widths(self) -> dict[str, int]:
+        widths = (w + self.layout(m).unread(self.reads_extra) for m, w in enumerate(self.widths))
+        return dict(zip(self.modalities, widths, strict=True))
+
+    @property
+    def usual_widths(self) -> list[int]:
+        """Without the extra features."""
+        return [w - self.layout(m).extra for m, w in enumerate(self.stored_widths.values())]
 
     @property
     def questions(self) -> int:
@@ -54,6 +87,9 @@ class Batch:
     """(rows,) positions in the source, the same in every epoch."""
     groups: Tensor
     """(rows,) shared by rows that must stay in one fold, such as a row and its damaged copies."""
+    raw: tuple[Tensor, ...] = ()
+    """For a head with `reads_extra`, the stored values of each modality that is no embedding, with
+    NaN for a blank. An embedding's have no columns."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -68,6 +104,7 @@ class Batch:
             torch.cat([batch.targets for batch in batches]),
             torch.cat([batch.rows for batch in batches]),
             torch.cat([batch.groups for batch in batches]),
+            tuple(map(torch.cat, zip(*(batch.raw for batch in batches), strict=True))),
         )
 
     @property
@@ -87,6 +124,7 @@ class Batch:
             self.targets.index_select(0, rows),
             self.rows.index_select(0, rows),
             self.groups.index_select(0, rows),
+            tuple(values.index_select(0, rows) for values in self.raw),
         )
 
     def keeping(self, kept: Tensor) -> "Batch":

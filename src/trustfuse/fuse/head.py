@@ -34,6 +34,8 @@ class Head(nn.Module, ABC):
     """Whether all seeds share their work through `Trainer.once`, and so must share a process."""
     fits_own_folds: ClassVar[bool] = False
     """Whether `cross_fit` is defined. Otherwise cross-validation calls `fit` for every fold."""
+    reads_extra: ClassVar[bool] = False
+    """Whether its batches hold the extra features, as `Shape.reads_extra` says."""
     modality_range: ClassVar[tuple[int, int | None]] = (1, None)
 
     uses_damaged_copies: bool = False
@@ -56,6 +58,11 @@ class Head(nn.Module, ABC):
         the rows at once, such as a kernel's.
         """
         return self.shape.is_large or self.one_fit
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether its state has the features of training rows. Such a head cannot be saved."""
+        return False
 
     @abstractmethod
     def forward(self, batch: Batch) -> Output:

@@ -1,7 +1,10 @@
-"""The present names of the tensors that were saved in format 1. Their values need no change."""
+"""The tensors that were saved in format 1, with their present names and shapes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from torch import Tensor
+from torch.nn.functional import pad
 
 _EXPERT = r"head\.kernel_experts\.by_modality\.\d+"
 _FEATURE_MAP = rf"{_EXPERT}\.feature_map"
@@ -51,7 +54,34 @@ _RENAMED_BY_HEAD = {
 }
 
 
-def name_from_format_1(name: str, heads: Sequence[str]) -> str:
+def from_format_1(
+    stored: Mapping[str, Tensor], heads: Sequence[str], untrained: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    """`untrained` is the state of new models of those heads."""
+    tensors = {present_name(name, heads): value for name, value in stored.items()}
+    for number in (number for number, head in enumerate(heads) if head == "trust"):
+        _extend_trust(tensors, f"{number}.head.", untrained)
+    return tensors
+
+
+def _extend_trust(tensors: dict[str, Tensor], prefix: str, untrained: Mapping[str, Tensor]) -> None:
+    """The parts that `trust` has gained stay untrained or get no weight, and so change nothing."""
+    for name in ("calibrator.weights", "damage_scorer.quantiles"):
+        old, new = tensors[prefix + name], untrained[prefix + name]
+        tensors[prefix + name] = pad(old, (0, new.shape[-1] - old.shape[-1]))
+    # An expert had weights only for the stored rows that have its modality.
+    for m, members in enumerate(tensors.pop(f"{prefix}kernel_experts.members")):
+        expert = f"{prefix}kernel_experts.by_modality.{m}."
+        count = len(tensors[expert + "support"])
+        rows = members[:count].nonzero()[:, 0]
+        tensors[expert + "landmarks"] = rows[tensors[expert + "landmarks"]]
+        for name in (f"{expert}classifier.weights", f"{expert}auxiliary.weights"):
+            weights = tensors[name]
+            tensors[name] = weights.new_zeros(count, weights.shape[1]).index_copy(0, rows, weights)
+    tensors |= {n: v for n, v in untrained.items() if n.startswith(prefix) and n not in tensors}
+
+
+def present_name(name: str, heads: Sequence[str]) -> str:
     """`name` starts with a model's number, and `heads` names each model's head.
 
     The attributes of any other head, such as a user's own, keep their names.

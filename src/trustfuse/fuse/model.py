@@ -46,8 +46,8 @@ class Model:
 
     @property
     def widths(self) -> dict[str, int]:
-        """The modalities that it reads, in order."""
-        return dict(zip(self.head.shape.modalities, self.head.shape.widths, strict=True))
+        """The modalities that it reads, in order, and how wide each is stored."""
+        return self.head.shape.stored_widths
 
     @torch.no_grad()
     def predict(self, latents: Latents, *, detailed: bool = True) -> Prediction:

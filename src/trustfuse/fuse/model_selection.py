@@ -82,14 +82,24 @@ def _same_rows(first: HeldOutScores, second: HeldOutScores) -> bool:
 
 def _lead(rival: HeldOutScores, default: HeldOutScores, metric: str) -> ConfidenceInterval | None:
     """None unless the rival is ahead, which spares most projects the bootstrap."""
-    rival, default = rival.weighted(), default.weighted()
+    ours, theirs = (
+        METRICS[metric](s.probs, s.targets) for s in (default.weighted(), rival.weighted())
+    )
+    return paired_difference(rival, default, metric) if theirs > ours else None
+
+
+def paired_difference(
+    first: HeldOutScores, second: HeldOutScores, metric: str
+) -> ConfidenceInterval | None:
+    """The first's `metric` less the second's, on the same rows."""
+    first, second = first.weighted(), second.weighted()
 
     def difference(rows: np.ndarray) -> float:
-        ours, theirs = (METRICS[metric](s.probs[rows], s.targets[rows]) for s in (default, rival))
-        return theirs - ours
+        one, other = (METRICS[metric](s.probs[rows], s.targets[rows]) for s in (first, second))
+        return one - other
 
-    rows = np.arange(len(default.targets))
-    if not (lead := difference(rows)) > 0:
-        return None
-    bootstrap = Bootstrap(rows, default.groups)
-    return ConfidenceInterval.of(lead, bootstrap.deviations(difference), bootstrap.groups)
+    rows = np.arange(len(first.targets))
+    bootstrap = Bootstrap(rows, first.groups)
+    return ConfidenceInterval.of(
+        difference(rows), bootstrap.deviations(difference), bootstrap.groups
+    )

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,14 @@ from torch import Tensor, nn
 from trustfuse.core.errors import UserError
 from trustfuse.core.files import replacing, write_json
 from trustfuse.core.hashing import digest_bytes, digest_json
+from trustfuse.core.latents import FeatureLayout
 from trustfuse.core.project import REFERENCES, Project
 from trustfuse.core.rows import Task
 from trustfuse.fuse.batch import Shape
 from trustfuse.fuse.decisions.layer import Calibration, DecisionLayer
 from trustfuse.fuse.decisions.ood import OodScorer
 from trustfuse.fuse.heads.registry import HEADS
-from trustfuse.fuse.migration import name_from_format_1
+from trustfuse.fuse.migration import from_format_1
 from trustfuse.fuse.model import Model
 from trustfuse.fuse.scaling import Scaler
 
@@ -39,6 +41,11 @@ def save_models(
 
     Both are kept as they are given.
     """
+    if any(model.head.holds_rows for model in models):
+        raise UserError(
+            f"'{models[0].name}' was trained by version 0.1.0 and holds the features of its "
+            "training rows, so no copy is made. Train it again, by `dvc repro` or `fit`."
+        )
     tensors = _container(models).state_dict(keep_vars=True)
     # Seeds share a scaler, and may share a whole head. Such tensors are stored once.
     first = {id(value): name for name, value in reversed(tensors.items())}
@@ -60,6 +67,7 @@ def save_models(
                 "name": model.name,
                 "seed": model.seed,
                 "widths": model.widths,
+                "layouts": {m: asdict(layout) for m, layout in model.head.shape.layouts.items()},
                 "record": model.record,
                 "decisions": model.decisions.calibration.model_dump(mode="json"),
             }
@@ -94,7 +102,7 @@ def load_models(folder: Path, trust_code: bool | Collection[str] = False) -> lis
         tensors |= {name: tensors[first] for name, first in manifest["aliases"].items()}
         if manifest["format"] == 1:
             heads = [model.record["head"] for model in models]
-            tensors = {name_from_format_1(name, heads): value for name, value in tensors.items()}
+            tensors = from_format_1(tensors, heads, _container(models).state_dict())
         fill(_container(models), tensors)
     except (KeyError, RuntimeError, ValueError) as error:
         raise UserError(
@@ -112,8 +120,9 @@ def _container(models: Sequence[Model]) -> nn.Module:
 
 def _untrained(entry: Mapping[str, Any], task: Task) -> Model:
     record, widths = entry["record"], entry["widths"]
-    shape = Shape(task, tuple(widths), tuple(widths.values()))
+    layouts = {name: FeatureLayout(**given) for name, given in entry.get("layouts", {}).items()}
     head_type = HEADS.load(record["head"])
+    shape = Shape.of(task, widths, layouts, head_type.reads_extra)
     head = head_type(shape, head_type.Options.model_validate(record["options"]))
     decisions = DecisionLayer(OodScorer(shape), Calibration.model_validate(entry["decisions"]))
     return Model(entry["name"], entry["seed"], head.eval(), Scaler(shape), record, decisions)

@@ -16,8 +16,7 @@ LENGTH = 8.0
 """The root mean square length of a scaled row. One learning rate then suits every width."""
 
 BLOCK_ROWS = 4096
-EMBEDDING_WIDTH = 300
-"""From this many columns, a modality is taken for an embedding and not for a table."""
+FEWEST_NONZERO, _ROWS_TO_TELL_RARE = 3, 40
 _LARGEST_VALUE = 1e4
 
 
@@ -36,15 +35,19 @@ class ColumnScaler(nn.Module):
         self.register_buffer("origin", torch.zeros(width))
         self.register_buffer("seen", torch.tensor(False))
 
-    def fit(self, latents: Latents, modality: str, scaling: Scaling) -> None:
-        mean, variance = _moments(latents, modality)
+    def fit(self, latents: Latents, modality: str, scaling: Scaling, embedding_width: int) -> None:
+        """`embedding_width` is that of the usual features, or zero if they are no embedding."""
+        mean, variance, nonzero = (each[: len(self.mean)] for each in _moments(latents, modality))
+        # What a head learns of a column that only a row or two have is those rows' own values.
+        fewest = FEWEST_NONZERO if len(latents) >= _ROWS_TO_TELL_RARE else 1
+        mean, variance = mean * (nonzero >= fewest), variance * (nonzero >= fewest)
         self.mean = mean.float()
-        self.seen = torch.tensor(latents.present[modality].any().item())
+        self.seen = torch.tensor(bool(latents.present[modality].sum() >= fewest))
         if scaling == "none":
             return
         # A table's columns have their own units. An embedding's share one, and its rarely active
         # columns must not be blown up to the size of the others.
-        floor = variance.median() if len(variance) >= EMBEDDING_WIDTH else 0.0
+        floor = variance_floor(variance, embedding_width) if embedding_width else 0.0
         factor = torch.where(variance > 1e-14 * mean.square(), (variance + floor).rsqrt(), 0.0)
         length = (variance * factor.square()).sum().sqrt().clamp(min=1e-6)
         self.origin, self.factor = self.mean.clone(), (factor * LENGTH / length).float()
@@ -59,7 +62,7 @@ class ColumnScaler(nn.Module):
 
 
 class Scaler(nn.Module):
-    """Fitted on training rows only. A modality that none of them has counts as always absent."""
+    """Fitted on training rows only. A modality that next to none of them has counts as absent."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
@@ -75,17 +78,22 @@ class Scaler(nn.Module):
         return next(self.buffers()).device
 
     def fit(self, latents: Latents, scaling: Scaling) -> "Scaler":
-        for name, scaler in self._modalities():
-            scaler.fit(latents, name, scaling)
+        for m, (name, scaler) in enumerate(self._modalities()):
+            scaler.fit(
+                latents, name, scaling, self.shape.usual_widths[m] * self.shape.is_embedding(m)
+            )
         return self
 
     def read(self, latents: Latents, rows: np.ndarray) -> Batch:
         """Those rows, with unknown targets, on the scaler's device."""
-        features, masks, device = [], [], self.device
-        for name, scaler in self._modalities():
+        features, raw, masks, device = [], [], [], self.device
+        for m, (name, scaler) in enumerate(self._modalities()):
             present = torch.as_tensor(latents.present[name][rows], device=device) & scaler.seen
             values = torch.as_tensor(latents.values[name][rows], dtype=torch.float32, device=device)
-            features.append(scaler(values, present))
+            width = self.shape.widths[m]
+            features.append(scaler(values[:, :width], present))
+            if self.shape.reads_extra:
+                raw.append(values[:, :0].clone() if self.shape.is_embedding(m) else values)
             masks.append(present)
         positions = torch.as_tensor(rows, device=device)
         return Batch(
@@ -94,17 +102,24 @@ class Scaler(nn.Module):
             torch.full((len(rows), self.shape.questions), UNKNOWN, device=device),
             positions,
             groups=positions,
+            raw=tuple(raw),
         )
+
+
+def variance_floor(variance: Tensor, usual_width: int) -> Tensor:
+    """For each column, the median variance of its kind: the usual features, or the extra ones."""
+    parts = variance.tensor_split([usual_width])
+    return torch.cat([part[part > 0].median().nan_to_num().expand_as(part) for part in parts])
 
 
 def blocks(rows: np.ndarray, size: int = BLOCK_ROWS) -> list[np.ndarray]:
     return np.split(rows, range(size, len(rows), size))
 
 
-def _moments(latents: Latents, modality: str) -> tuple[Tensor, Tensor]:
-    """Each column's mean and variance over its filled cells, merged block by block."""
+def _moments(latents: Latents, modality: str) -> tuple[Tensor, ...]:
+    """Each column's mean, variance and count of nonzero values, over its filled cells."""
     matrix = latents.values[modality]
-    count, mean, squares = np.zeros((3, matrix.shape[1]))
+    count, mean, squares, nonzero = np.zeros((4, matrix.shape[1]))
     for rows in blocks(np.flatnonzero(latents.present[modality]), 512):
         values = matrix[rows]
         filled = np.isfinite(values)
@@ -117,4 +132,5 @@ def _moments(latents: Latents, modality: str) -> tuple[Tensor, Tensor]:
         squares += gap**2 * count * share
         mean += gap * share
         count += added
-    return torch.from_numpy(mean), torch.from_numpy(squares / np.maximum(count, 1))
+        nonzero += np.count_nonzero(values, axis=0)
+    return tuple(map(torch.from_numpy, (mean, squares / np.maximum(count, 1), nonzero)))

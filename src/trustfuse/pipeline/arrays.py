@@ -36,7 +36,7 @@ def load_latents(folder: str | os.PathLike[str] = ".", split: str = TRAIN) -> Ar
         hint = suggestion(split, known) if known else "Run `dvc repro` or `dvc pull`."
         raise UserError(f"No features of a split '{split}' have been extracted. {hint}")
     rows = index.examples(split)
-    latents = rows.latents.take(np.arange(len(rows)))
+    latents = rows.latents.without_extra(index.layouts).take(np.arange(len(rows)))
     features = {name: np.asarray(values) for name, values in latents.values.items()}
     for name, present in latents.present.items():
         features[name][~present] = np.nan

@@ -42,7 +42,7 @@ def audited(project: Project, rows: Examples, damaged: Mapping[Condition, Exampl
 def feature_layouts(project: Project) -> dict[str, Layout]:
     """The features of a user's own encoder are taken as they come."""
     index = Index.open(project, TRAINING_INDEX)
-    widths = {variant.modality: variant.width for variant in index.checks}
+    widths = {v.modality: v.width - index.layouts[v.modality].extra for v in index.checks}
     schema = input_settings(project, index.rows.modalities, {}).table
     layouts = {}
     for name, kind in index.rows.modalities.items():
@@ -108,9 +108,8 @@ def _gathered(
             values[variant.modality] = first.matrix(variant, checks).loaded_if_small()
             present[variant.modality] = checks != NO_ROW
     names = first.rows.modalities
-    latents = Latents(
-        {name: values[name] for name in names}, {name: present[name] for name in names}
-    )
+    latents = Latents({m: values[m] for m in names}, {m: present[m] for m in names})
+    latents = latents.without_extra(first.layouts)
     targets, ids, groups = (
         np.concatenate([getattr(index.rows, column)[rows] for index, rows in parts])
         for column in ("targets", "ids", "groups")

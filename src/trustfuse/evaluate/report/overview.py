@@ -2,6 +2,7 @@
 
 from trustfuse.core.conditions import CLEAN
 from trustfuse.core.rows import TEST
+from trustfuse.core.wording import aligned
 from trustfuse.evaluate.perturbations import SHUFFLED
 from trustfuse.evaluate.report.answer import worst_condition
 from trustfuse.evaluate.report.blocks import Cell, Number, ReportTable
@@ -37,13 +38,8 @@ def overview_text(study: Study) -> str:
         [cell if isinstance(cell, str) else cell.mean for cell in row]
         for row in (table.columns, *table.rows)
     ]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    aligned = [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])
-        for name, *numbers in lines
-    ]
     shipped = f"The model that ships is {study.chosen}. {study.about['shipped']['reason']}"
-    return "\n".join([table.title, *aligned, shipped])
+    return "\n".join([table.title, *aligned(lines), shipped])
 
 
 def _stats(study: Study, method: str) -> list[Stat | None]:

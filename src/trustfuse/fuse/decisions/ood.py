@@ -68,7 +68,7 @@ class OodScorer(nn.Module):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.scaler = Scaler(shape)
+        self.scaler = Scaler(Shape.of(shape.task, shape.stored_widths, shape.layouts))
         self.distances = nn.ModuleList(PcaDistances() for _ in shape.modalities)
 
     def fit(self, train: Latents) -> "OodScorer":

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from trustfuse.core.predictions import Breakdown, RowDecisions
-from trustfuse.core.wording import counted, some
+from trustfuse.core.wording import aligned, counted, some
 from trustfuse.fuse.decisions.acceptance import Shortfall, rows_to_prove
 from trustfuse.fuse.decisions.held_out import Pattern
 from trustfuse.fuse.decisions.layer import DecisionLayer, slice_name
@@ -233,9 +233,7 @@ def breakdown_table(found: Breakdown) -> list[str]:
         for name in shown:
             shares = (f"{rates[name][key]:.1%}".replace("nan%", "-") for key in columns)
             cells.append([name or "(blank)", f"{counts[name].rows:,}", *shares])
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        for name, *figures in cells:
-            lines.append("  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]))
+        lines += aligned(cells)
         if len(worst) > len(shown):
             lines.append(f"and {len(worst) - len(shown):,} more with no higher error")
     return lines

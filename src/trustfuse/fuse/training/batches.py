@@ -38,7 +38,11 @@ class BatchSource:
             pieces = np.split(rows, np.searchsorted(rows, starts[1:-1]))
             return Batch.join(list(map(read_part, parts, pieces, starts)))
 
-        size = 4 * starts[-1] * sum(scaler.shape.widths)
+        shape = scaler.shape
+        raw = [
+            w for m, w in enumerate(shape.widths) if shape.reads_extra and not shape.is_embedding(m)
+        ]
+        size = 4 * starts[-1] * (sum(shape.widths) + sum(raw))
         return cls(int(starts[-1]), read, in_memory=size <= memory_bytes)
 
     @classmethod
@@ -58,15 +62,17 @@ class BatchSource:
         if self._count <= BLOCK_ROWS:
             return self._read(np.arange(self._count))
         # Block by block, since reading and scaling each make a copy.
-        features: tuple[torch.Tensor, ...] = ()
+        wide: tuple[torch.Tensor, ...] = ()
         rest = []
         for rows in blocks(np.arange(self._count)):
             batch = self._read(rows)
-            features = features or tuple(x.new_empty(len(self), x.shape[1]) for x in batch.features)
-            for whole, part in zip(features, batch.features, strict=True):
+            parts = *batch.features, *batch.raw
+            wide = wide or tuple(part.new_empty(len(self), part.shape[1]) for part in parts)
+            for whole, part in zip(wide, parts, strict=True):
                 whole[rows[0] : rows[-1] + 1] = part
-            rest.append(replace(batch, features=()))
-        return replace(Batch.join(rest), features=features)
+            rest.append(replace(batch, features=(), raw=()))
+        count = len(batch.features)
+        return replace(Batch.join(rest), features=wide[:count], raw=wide[count:])
 
     def load(self) -> Batch:
         """Read and keep all rows now, so that the store is needed no more."""

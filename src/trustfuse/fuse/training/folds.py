@@ -89,7 +89,8 @@ class Folds:
             for name, copies in self._copies.items()
         }
         within = partial(_within, self.rows)
-        return TrainingData(within(train), within(validation), within(train[:0]), damaged)
+        splits = within(train), within(validation), within(train[:0])
+        return TrainingData(*splits, damaged, self._data.layouts)
 
 
 def _within(rows: Examples, groups: np.ndarray) -> Examples:

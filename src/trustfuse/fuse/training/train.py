@@ -93,7 +93,7 @@ def train_method(
     )
     models: list[Model] = []
     for name, own in widths_by_model.items():
-        shape = Shape(task, tuple(own), tuple(own.values()))
+        shape = Shape.of(task, own, data.layouts, head_type.reads_extra)
         models += run.folded(name, shape, folds) if folds else run.held_out(name, shape, timed)
     return models
 

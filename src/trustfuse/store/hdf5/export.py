@@ -95,6 +95,7 @@ def _write_latents(file: h5py.File, index: Index, variant: Variant, checks: np.n
     matrix = index.matrix(variant, checks)
     dataset = _empty(file, f"latents/{modality}/{name}", matrix.shape, "<f4")
     dataset.attrs.update(modality=variant.modality, recipe=variant.recipe, rule=variant.rule or "")
+    dataset.attrs["usual_width"] = variant.width - index.layouts[variant.modality].extra
     for span in row_slices(dataset):
         values = matrix[np.arange(*span.indices(len(checks)))]
         values[checks[span] == NO_ROW] = np.nan

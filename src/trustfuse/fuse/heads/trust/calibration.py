@@ -1,18 +1,32 @@
 """From each expert's raw scores to calibrated evidence: log p(answer | input) - log prior."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from trustfuse.core.torch_settings import SharedSetting
 from trustfuse.fuse.heads.trust.constants import (
     CALIBRATION_PRIOR_STD,
     LBFGS_ITERATIONS,
     TERM_SCALES,
 )
 from trustfuse.fuse.maths import cross_entropy
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+_ONE_BLAS_THREAD = SharedSetting(lambda: _thread_pools().limit(limits=1, user_api="blas"))
+"""SciPy's idle BLAS threads spin between its tiny products, and halve the speed of torch's."""
 
 
 def minimise(
@@ -40,8 +54,8 @@ def minimise(
         gradients = torch.autograd.grad(value, parameters)
         return value.item(), parameters_to_vector(gradients).double().cpu().numpy()
 
-    limits = {"maxiter": LBFGS_ITERATIONS, "maxfun": 2 * LBFGS_ITERATIONS, "ftol": 1e-6}
-    with torch.enable_grad():
+    limits = {"maxiter": LBFGS_ITERATIONS, "maxfun": 2 * LBFGS_ITERATIONS, "ftol": 1e-5}
+    with torch.enable_grad(), _ONE_BLAS_THREAD:
         found = minimize(
             objective, start.double().cpu().numpy(), method="L-BFGS-B", jac=True, options=limits
         )
@@ -49,13 +63,13 @@ def minimise(
 
 
 class EvidenceCalibrator(nn.Module):
-    """Logits are a weighted sum of four terms: the kernel's scores, the same in units of each
-    answer's deviation (which rare answers need), the log prior, and the MLP's logits.
+    """Logits are a weighted sum of five terms: the kernel's scores, the same in units of each
+    answer's deviation (which rare answers need), the log prior, the MLP's logits and the trees'.
     """
 
     def __init__(self, experts: int) -> None:
         super().__init__()
-        self.weights = nn.Parameter(torch.tensor([1.0, 0.0, 1.0, 0.5]).repeat(experts, 1))
+        self.weights = nn.Parameter(torch.tensor([1.0, 0.0, 1.0, 0.5, 0.0]).repeat(experts, 1))
 
     def fit(
         self, terms: Tensor, targets: Tensor, present: Tensor, near: Sequence[Tensor] = ()
@@ -72,11 +86,11 @@ class EvidenceCalibrator(nn.Module):
         return (terms * self.weights[:, :, None, None]).sum(dim=2)
 
 
-def logit_terms(scores: Tensor, logits: Tensor | None, prior: Tensor) -> Tensor:
-    """(rows, experts, 4, questions, answers)."""
+def logit_terms(scores: Tensor, logits: Tensor | None, trees: Tensor, prior: Tensor) -> Tensor:
+    """(rows, experts, 5, questions, answers)."""
     mlp = torch.zeros_like(scores) if logits is None else logits.log_softmax(dim=-1)
     standard = scores * (prior * (1 - prior)).clamp(min=1e-6).rsqrt()
-    terms = scores, standard, prior.log().expand_as(scores), mlp.clamp(min=-30)
+    terms = scores, standard, prior.log().expand_as(scores), mlp.clamp(min=-30), trees
     return torch.stack(
         [scale * term for scale, term in zip(TERM_SCALES, terms, strict=True)], dim=2
     )

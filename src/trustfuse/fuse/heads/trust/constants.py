@@ -15,10 +15,6 @@ VALIDATION_ROWS = 4000
 """More would barely change the few dozen parameters that are fitted on held-out rows."""
 OUT_OF_FOLD_ROWS = 2000
 """Of a full support, the clean rows that serve for those under cross-validation, to save time."""
-FOLDS = 16
-"""So many that a fold's experts see nearly all rows, and are about as good as the final ones."""
-PARTS_OF_A_FOLD = 3
-"""Under cross-validation, each fold is cut into so many, for about as many folds in all."""
 KEEP_PROBABILITY = 0.55
 """Of each modality in the rows that simulate absences. Near a half, all patterns occur."""
 
@@ -26,33 +22,58 @@ KEEP_PROBABILITY = 0.55
 
 GAMMAS, RIDGES = (0.25, 0.7, 2.0), (0.02, 0.2, 1.5)
 """The grid of a classifier's kernel. It is coarse, because each point costs an inversion."""
-KERNEL_SEARCH_ROWS = 800
+COPY_RIDGE = 5.0
+"""A damaged copy's ridge over a clean row's. At equal weights, copies cost clean accuracy."""
+KERNEL_SEARCH_ROWS = 700
 """The grid is searched on a sample, so that it costs less than the final inversion."""
-AUXILIARY_GAMMA, AUXILIARY_RIDGE = 0.5, 0.3
-"""From the middle of the grid, since the auxiliary targets are too varied to tune one kernel."""
-VARIANCE_GAMMA, VARIANCE_RIDGE = 0.3, 0.03
-"""Wide and nearly exact, so that a new clean row has a low predictive variance."""
-LANDMARKS = 900
-"""The rows of the Gaussian process. Its variance takes time quadratic in them for each row."""
+AUXILIARY_GAMMA, AUXILIARY_RIDGE = 0.5, 1.0
+"""Smooth, since one modality says little of another. Its targets are too varied to tune it."""
+VARIANCE_RIDGE = 0.03
+"""What the Gaussian processes of format 1 were fitted with."""
+FOURIER_FEATURES, FOURIER_FEATURES_PER_ROW, SINE_SHARE = 2048, 4, 6
+"""With several for each row, their error is small beside the ridge. One in six is a sine."""
+AUXILIARY_FEATURES = 768
+"""Fewer, since its hundreds of targets each cost a weight for every feature."""
 
-# Experts (experts.py)
+# Experts (experts.py, feature_map.py, mlp_experts.py)
 
+EMBEDDING_COLUMNS = 100
+"""The fewest columns that vary in an embedding. With fewer, a row's length may hold its class."""
 ROOT_TOLERANCE = 1e-3
 """Scaling can round a zero to a small negative value, which must still count as zero."""
 PCA_COMPONENTS = 96
-"""The width of the projection that other modalities predict. Each costs a weight a support row."""
+"""The axes that a kernel's nonlinear part reads, and that other modalities predict. More would
+need more random features."""
 MLP_HIDDEN = 128
 """The hidden units of an MLP expert: few, since a linear layer stands beside them."""
 MLP_PRIOR_PRECISION = 4.0
 """Of a Gaussian prior on the MLP's weights, so that weight decay falls as the rows grow."""
 
+# Trees (tree_experts.py)
+
+TREE_ROWS_PER_CLASS = 15
+"""With fewer on average, trees cost time for each class and know less than the kernels."""
+LOWEST_TREE_EVIDENCE = -8.0
+"""In log odds, so that one row on which the trees are sure and wrong cannot set their weight."""
+
+# Distances from the clean rows (pca_distance.py)
+
+DISTANCE_AXES, DISTANCE_ROWS_PER_AXIS = 96, 8
+"""Most of what damage changes lies off the first axes. More would fit the rows that chose them."""
+DISTANCE_ROWS = 800
+"""Enough for those axes, and the fit is repeated for each fold."""
+DISTANCE_VARIANCE_FLOOR = 0.1
+"""Of the median column's, added to each, so that a column that is rarely active stays small."""
+MIN_AXIS_VARIANCE = 0.01
+"""Of columns with a variance of one. It bounds the weight of an axis that barely varies."""
+
 # Calibration (calibration.py)
 
-TERM_SCALES = (5.0, 2.0, 0.5, 0.5)
+TERM_SCALES = (5.0, 2.0, 0.5, 0.5, 1.0)
 """One for each term of an expert's logits, so that the fitted weights are of order one."""
 LBFGS_ITERATIONS = 60
 """A limit on time. Each problem has few parameters and starts near its solution."""
-CALIBRATION_PRIOR_STD, AGREEMENT_PRIOR_STD, MIXTURE_PRIOR_STD = 1.5, 1.0, 1.5
+CALIBRATION_PRIOR_STD, AGREEMENT_PRIOR_STD, MIXTURE_PRIOR_STD = 0.5, 1.0, 1.0
 """Of the Gaussian priors on parameters of order one, so that few rows leave the defaults."""
 
 # Damage scores (damage.py)

@@ -27,14 +27,17 @@ from trustfuse.fuse.scaling import LENGTH
 class DamageFeatures(NamedTuple):
     probe: Tensor
     """The output of a regression whose target is 0 for clean rows and 1 for damaged copies."""
-    variance: Tensor
-    """The predictive variance of a Gaussian process on clean rows, as log odds."""
+    residual: Tensor
+    """The `PcaDistance` of the usual features or, in format 1, their `PredictiveVariance`."""
     radius: Tensor
     """The log distance from the mean row."""
     norm: Tensor
     """The log distance from zero: a blank input activates few features."""
     white_noise: Tensor
     """From 0 to 1: whether the damage is white noise."""
+    layers: Tensor
+    statistics: Tensor
+    """The `PcaDistance` of the encoder's earlier layers, and that of its plain statistics."""
 
 
 class DamageScores(NamedTuple):
@@ -73,7 +76,11 @@ class DamageScorer(nn.Module):
         raw = DamageFeatures(*features.unbind(dim=-1))
         z = DamageFeatures(*self.z_scores(features).unbind(dim=-1))
         distance = torch.maximum(z.radius.abs(), z.norm.abs()) - TWO_SIDED_PENALTY
-        each = torch.stack([z.probe, z.variance, distance])
+        extra = torch.maximum(
+            torch.where(raw.layers > 0, z.layers, -MAX_Z),
+            torch.where(raw.statistics > 0, z.statistics, -MAX_Z),
+        )
+        each = torch.stack([z.probe, z.residual, distance, extra])
         highest, total = each.amax(dim=0), each.relu().sum(dim=0)
         damage = highest + (total - highest.relu()) / 2
         scores = damage, total, ramp(raw.probe, *FAMILIAR_PROBE_RANGE), raw.white_noise
@@ -84,13 +91,16 @@ class WhiteNoiseDetector(nn.Module):
     """Real inputs have little energy on an embedding's minor axes, and noise has as much on all."""
 
     minor_axes: Tensor
-    """(width, axes): the principal axes of least variance. With none, no row counts as noisy."""
+    """(width, axes): the principal axes of least variance. With none, no row counts as noisy.
+
+    Any further columns of a row, which are extra features, are not watched."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.register_buffer("minor_axes", torch.zeros(width, 0))
 
     def fit(self, rows: Tensor) -> None:
+        rows = rows[:, : len(self.minor_axes)]
         if rows.shape[1] <= MAX_NOISE_WIDTH:
             held_out, rest = rows[::8], rows[torch.arange(len(rows)) % 8 > 0]
             axes = torch.linalg.eigh(rest.T @ rest).eigenvectors
@@ -103,8 +113,9 @@ class WhiteNoiseDetector(nn.Module):
         """From 0 to 1, for centred `rows` in which a vector of zeros would stand at `zero`."""
         if not self.minor_axes.numel():
             return rows.new_zeros(len(rows))
-        mean_share = 1 - rows @ zero / zero.square().sum().clamp(min=1e-6)
         usable = 1 - ramp(rows.norm(dim=1) / LENGTH, *NOISE_DISTANCE_RANGE)
+        rows, zero = rows[:, : len(self.minor_axes)], zero[: len(self.minor_axes)]
+        mean_share = 1 - rows @ zero / zero.square().sum().clamp(min=1e-6)
         noisy = ramp(self._noise_share(rows), *NOISE_SHARE_RANGE)
         return noisy * ramp(mean_share, *MEAN_SHARE_RANGE) * usable
 

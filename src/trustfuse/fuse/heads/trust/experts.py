@@ -1,43 +1,39 @@
-"""The experts: kernel ridge regression and, for more rows than a kernel can hold, small MLPs."""
+"""The kernel ridge experts: one for each modality, and one for all together."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from trustfuse.core.rows import UNKNOWN
-from trustfuse.fuse.batch import Batch, Output, Shape
-from trustfuse.fuse.head import Head, HeadOptions
+from trustfuse.fuse.batch import Batch, Shape
 from trustfuse.fuse.heads.trust.constants import (
+    AUXILIARY_FEATURES,
     AUXILIARY_GAMMA,
     AUXILIARY_RIDGE,
-    LANDMARKS,
-    MLP_HIDDEN,
-    MLP_PRIOR_PRECISION,
+    COPY_RIDGE,
+    FOURIER_FEATURES,
+    FOURIER_FEATURES_PER_ROW,
     PCA_COMPONENTS,
-    ROOT_TOLERANCE,
-    VALIDATION_ROWS,
 )
-from trustfuse.fuse.heads.trust.damage import DamageFeatures, WhiteNoiseDetector
+from trustfuse.fuse.heads.trust.damage import DamageFeatures
+from trustfuse.fuse.heads.trust.feature_map import FeatureMap
 from trustfuse.fuse.heads.trust.folds import CLEAN, NO_FOLD, FoldedRows
 from trustfuse.fuse.heads.trust.kernel_ridge import (
     Kernel,
     KernelRidge,
+    Points,
     PredictiveVariance,
     choose_kernel,
-    fixed_sample,
+    lower_products,
     squared_distances,
 )
-from trustfuse.fuse.layers import LinearClassifier, PerModality, classifiers, projections
+from trustfuse.fuse.heads.trust.pca_distance import PcaDistance
 from trustfuse.fuse.linalg import principal_axes
-from trustfuse.fuse.maths import blend, cross_entropy, weighted
-from trustfuse.fuse.scaling import EMBEDDING_WIDTH, LENGTH, ColumnScaler, Scaler
-from trustfuse.fuse.training.batches import BatchSource
-from trustfuse.fuse.training.trainer import Adam, Trainer
+from trustfuse.fuse.scaling import ColumnScaler, Scaler
+from trustfuse.fuse.training.folds import FOLDS
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -66,65 +62,7 @@ class ExpertOutputs(NamedTuple):
         return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
-class FeatureMap(nn.Module):
-    """Maps one modality's scaled rows to the points that kernels compare, of length about one.
-
-    An embedding's length says more of its input's quality than of its class, so it is set to one
-    and returned separately. An embedding without negative values is a histogram of activations,
-    whose square roots compare better (the Hellinger distance).
-    """
-
-    zero: Tensor
-    """Where a raw vector of zeros lies after scaling."""
-    unit: Tensor
-    """The raw size of one scaled unit of each column."""
-    mean: Tensor
-    factor: Tensor
-    is_embedding: Tensor
-    takes_roots: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.white_noise = WhiteNoiseDetector(width)
-        for name in ("zero", "unit", "mean", "factor"):
-            self.register_buffer(name, torch.zeros(width))
-        for name in ("is_embedding", "takes_roots"):
-            self.register_buffer(name, torch.tensor(False))
-
-    def fit(self, rows: Tensor, scaler: ColumnScaler) -> None:
-        self.zero = -scaler.origin * scaler.factor
-        self.unit = torch.where(scaler.factor > 0, 1 / scaler.factor, 0.0)
-        self.factor = torch.full_like(self.factor, 1 / LENGTH)
-        if len(rows) < 2:
-            return
-        self.is_embedding = (scaler.factor > 0).sum() >= EMBEDDING_WIDTH
-        self.takes_roots = self.is_embedding & (rows - self.zero > -ROOT_TOLERANCE).all()
-        if self.takes_roots:
-            variance, self.mean = torch.var_mean(self._roots(rows), dim=0)
-            factor = (variance + variance[scaler.factor > 0].median()).clamp(min=1e-12).rsqrt()
-            self.factor = factor / (variance * factor.square()).sum().sqrt().clamp(min=1e-6)
-        elif self.is_embedding:
-            self.white_noise.fit(rows)
-
-    def forward(self, rows: Tensor, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Points, at the origin where absent; and their distances from the mean and from zero."""
-        values = self._roots(rows) if self.takes_roots else rows - self.zero
-        points = (values - self.mean if self.takes_roots else rows) * self.factor * present[:, None]
-        radii, norms = (v.norm(dim=1).clamp(min=1e-2) for v in (points, values * self.factor))
-        return (points / radii[:, None] if self.is_embedding else points), radii, norms
-
-    def directions(self, rows: Tensor) -> Tensor:
-        """(rows, 2, width): unit vectors in the encoder's own axes, as stored and centred."""
-        both = torch.stack([rows - self.zero, rows], dim=1) * self.unit
-        return nn.functional.normalize(both, dim=-1)
-
-    def _roots(self, rows: Tensor) -> Tensor:
-        return (rows - self.zero).clamp(min=0).sqrt()
-
-
 class _ModalityOutputs(NamedTuple):
-    distances: Tensor
-    """(rows, support rows of the joint expert), squared."""
     scores: Tensor
     damage_features: Tensor
     projections: Tensor
@@ -132,62 +70,89 @@ class _ModalityOutputs(NamedTuple):
 
 
 class ModalityExpert(nn.Module):
-    """One modality's support rows, and three kernel regressions on them.
+    """Two kernel regressions on one modality, and its distances from the clean rows.
 
     `classifier` predicts the answers. `auxiliary` predicts whether a row is a damaged copy (the
-    damage probe), and every modality's PCA projection. `variance` is that of a Gaussian process on
-    the `landmarks`, a sample of the clean rows.
+    damage probe), and every modality's PCA projection.
     """
 
     support: Tensor
     landmarks: Tensor
+    """The rows that a model of format 1 stores, and those of its `variance`. Otherwise empty."""
     axes: Tensor
+    subspace: Tensor
+    frequencies: Tensor
+    """These two give the `Points.angles`."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, shape: Shape, modality: int) -> None:
         super().__init__()
-        self.feature_map = FeatureMap(width)
+        width, self.usual_width = shape.widths[modality], shape.usual_widths[modality]
+        self.statistics_width = shape.layout(modality).statistics
+        self.feature_map = FeatureMap(shape, modality)
+        self.usual, self.layers = (PcaDistance(not shape.is_embedding(modality)) for _ in range(2))
+        self.statistics = PcaDistance(mahalanobis=True)
         self.classifier, self.auxiliary = KernelRidge(), KernelRidge()
         self.variance = PredictiveVariance()
         self.register_buffer("support", torch.zeros(0, width, dtype=torch.float16))
         self.register_buffer("landmarks", torch.zeros(0, dtype=torch.int64))
         self.register_buffer("axes", torch.zeros(width, PCA_COMPONENTS))
+        self.register_buffer("subspace", torch.zeros(width, 0))
+        self.register_buffer("frequencies", torch.zeros(0, 0, dtype=torch.float16))
 
-    def fit_support(
-        self, features: Tensor, present: Tensor, clean: Tensor, scaler: ColumnScaler
-    ) -> None:
-        self.feature_map.fit(features[present & clean], scaler)
-        points = self.feature_map(features, present)[0]
-        self.support = points.half()
-        axes, variances = principal_axes(points[present & clean], PCA_COMPONENTS)
+    def fit_unlabelled(
+        self, features: Tensor, present: Tensor, folds: Tensor, scaler: ColumnScaler
+    ) -> dict[int, Sequence[nn.Module]]:
+        """From the clean rows. Returns, by the id of each part, that part without each fold."""
+        self.feature_map.fit(features[present], scaler)
+        values = self.feature_map(features, present)[0]
+        axes, variances = principal_axes(values[present], PCA_COMPONENTS)
+        self.subspace = axes[:, variances > 0]
+        count = min(FOURIER_FEATURES, FOURIER_FEATURES_PER_ROW * len(values))
+        self.frequencies = torch.randn(self.subspace.shape[1], count, device=axes.device).half()
         # Half whitened: the first axes are the easiest to predict, but must not outweigh the rest.
         self.axes = axes * (variances.sqrt() * variances.sqrt().sum()).clamp(min=1e-12).rsqrt()
+        parts = self._distances(features[present], values[present])
+        return {id(distance): distance.fit(own, folds[present]) for distance, own in parts}
 
-    def forward(
-        self, features: Tensor, present: Tensor, members: Tensor, shared: int, without: int | None
-    ) -> _ModalityOutputs:
-        """It learnt from the support rows in `members`. The first `shared` are the joint's."""
+    def _distances(self, features: Tensor, values: Tensor) -> list[tuple[PcaDistance, Tensor]]:
+        """Each with the columns that it reads. `values` are the features as points."""
+        extra, count = features[:, self.usual_width :], self.statistics_width
+        if self.feature_map.takes_roots:
+            extra = (extra - self.feature_map.zero[self.usual_width :]).clamp_(min=0).sqrt_()
+        return [
+            (self.usual, values[:, : self.usual_width]),
+            (self.layers, extra[:, count:]),
+            (self.statistics, extra[:, :count]),
+        ]
+
+    def points(self, values: Tensor) -> Points:
+        inside = values @ self.subspace
+        angles, square = inside @ self.frequencies.float(), inside.square().sum(1, keepdim=True)
+        return Points(values, angles, square, squared_distances(values, self.support.float()))
+
+    def forward(self, features: Tensor, present: Tensor) -> tuple[Points, _ModalityOutputs]:
         distinct, positions = _distinct_rows(features, present)
         features = features[distinct]
-        points, radii, norms = self.feature_map(features, present[distinct])
-        to_all = squared_distances(points, self.support.float())
-        members = members[: len(self.support)]
-        distances = to_all if members.all() else to_all[:, members]
-        auxiliary = self.auxiliary(distances, without)
+        values, radii, norms = self.feature_map(features, present[distinct])
+        points = self.points(values)
+        auxiliary = self.auxiliary(points)
+        usual, layers, statistics = (each(own) for each, own in self._distances(features, values))
         damage_features = DamageFeatures(
             probe=auxiliary[:, 0],
-            variance=self.variance.log_odds(distances[:, self.landmarks], without),
+            residual=usual + self.variance(points.distances[:, self.landmarks]),
             radius=radii.log(),
             norm=norms.log(),
             white_noise=self.feature_map.white_noise(features, self.feature_map.zero),
+            layers=layers,
+            statistics=statistics,
         )
         outputs = (
-            to_all[:, :shared],
-            self.classifier(distances, without),
+            self.classifier(points),
             torch.stack(damage_features, dim=1),
-            points @ self.axes,
+            values @ self.axes,
             auxiliary[:, 1:].unflatten(1, (-1, PCA_COMPONENTS)),
         )
-        return _ModalityOutputs(*(values[positions] for values in outputs))
+        return points.take(positions), _ModalityOutputs(*(each[positions] for each in outputs))
 
 
 def _distinct_rows(features: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
@@ -209,90 +174,80 @@ class KernelRidgeExperts(nn.Module):
 
     prior: Tensor
     """(questions, answers)."""
-    members: Tensor
-    """(modalities, support rows) whether a modality's expert learnt from the row."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.shape = shape
-        self.by_modality = nn.ModuleList(ModalityExpert(width) for width in shape.widths)
+        self.by_modality = nn.ModuleList(ModalityExpert(shape, m) for m in range(len(shape.widths)))
         self.joint = KernelRidge()
         self.register_buffer("prior", torch.ones(shape.questions, shape.answers))
-        self.register_buffer("members", torch.zeros(0, 0, dtype=torch.bool))
 
     @property
     def experts(self) -> list[ModalityExpert]:
         return [expert for expert in self.by_modality if isinstance(expert, ModalityExpert)]
 
-    def fit(self, rows: FoldedRows, scaler: Scaler, joint: bool) -> None:
-        batch, clean = rows.batch, rows.damaged == CLEAN
-        answers = self._centred_answers(batch.targets, clean)
-        # A support holds the clean rows, which the joint expert reads too, then its own copies.
-        supports = [clean | (rows.damaged == m) for m in range(len(self.experts))]
-        projected = []
-        for m, (expert, own) in enumerate(zip(self.experts, supports, strict=True)):
-            column, features, present = scaler.columns[m], batch.features[m], batch.present[:, m]
+    def fit(self, rows: FoldedRows, scaler: Scaler, joint: bool) -> list["KernelRidgeExperts"]:
+        """Returns, for each fold, experts that have not learnt from it. They share the rest."""
+        batch, is_clean = rows.batch, rows.damaged == CLEAN
+        answers, clean = self._centred_answers(batch.targets, is_clean), rows.take(is_clean)
+        by_fold: dict[int, Sequence[nn.Module]] = {}
+        values = []
+        for m, (expert, column) in enumerate(zip(self.experts, scaler.columns, strict=True)):
             assert isinstance(column, ColumnScaler)
-            expert.fit_support(features[own], present[own], clean[own], column)
-            projected.append(expert.feature_map(features, present)[0] @ expert.axes)
-        auxiliary_targets = torch.cat([~clean[:, None], *projected], dim=1)
+            given = clean.batch.features[m], clean.batch.present[:, m], clean.folds, column
+            by_fold |= expert.fit_unlabelled(*given)
+            values.append(expert.feature_map(batch.features[m], batch.present[:, m])[0])
+        projected = [own @ expert.axes for own, expert in zip(values, self.experts, strict=True)]
+        auxiliary_targets = torch.cat([~is_clean[:, None], *projected], dim=1)
         auxiliary_kernel = Kernel(AUXILIARY_GAMMA, AUXILIARY_RIDGE)
-        self.members = torch.stack(supports) & batch.present.T
-        count = int(clean.sum())
-        joint_distances = answers.new_zeros(count, count)
-        for m, (expert, own) in enumerate(zip(self.experts, supports, strict=True)):
-            distances = squared_distances(expert.support.float(), expert.support.float())
-            joint_distances += distances[:count, :count] / len(self.experts)
-            present, used = batch.present[own, m], self.members[m]
-            distances, folds = distances[present][:, present], rows.folds[used]
-            n_clean = int(clean[used].sum())
-            kernel = choose_kernel(
-                distances[:n_clean, :n_clean], answers[used][:n_clean], folds[:n_clean]
+        for m, expert in enumerate(self.experts):
+            # An expert learns from the clean rows, and from the copies in which its input differs.
+            used = (is_clean | (rows.damaged == m)) & batch.present[:, m]
+            kernel = choose_kernel(*(v[used & is_clean] for v in (values[m], answers, rows.folds)))
+            kernel = kernel._replace(
+                ridge=kernel.ridge * torch.where(is_clean[used], 1, COPY_RIDGE)
             )
-            expert.classifier.fit(distances, answers[used], folds, kernel)
-            expert.auxiliary.fit(distances, auxiliary_targets[used], folds, auxiliary_kernel)
-            expert.landmarks = landmarks = fixed_sample(n_clean, LANDMARKS).to(folds.device)
-            expert.variance.fit_rows(distances[landmarks][:, landmarks], folds[landmarks])
-            self.members[m] = False
-            self.members[m, : len(present)] = present
-        count = count if joint else 0
-        given = joint_distances[:count, :count], answers[:count], rows.folds[:count]
-        self.joint.fit(*given, choose_kernel(*given))
-
-    def forward(self, batch: Batch, without: int | None = None) -> ExpertOutputs:
-        shared = len(self.joint.weights)
-        own = [
-            expert(batch.features[m], batch.present[:, m], self.members[m], shared, without)
-            for m, expert in enumerate(self.experts)
-        ]
-        distances, scores, *others = zip(*own, strict=True)
-        joint = self.joint(torch.stack(distances).mean(dim=0), without)
-        return ExpertOutputs(
-            torch.stack([*scores, joint], dim=1).unflatten(2, self.prior.shape),
-            *(torch.stack(values, dim=1) for values in others),
+            points, folds = expert.points(values[m][used]), rows.folds[used]
+            products = lower_products(points.values)
+            fewer = points._replace(angles=points.angles[:, :AUXILIARY_FEATURES])
+            by_fold[id(expert.classifier)] = expert.classifier.fit(
+                points, products, answers[used], folds, kernel
+            )
+            by_fold[id(expert.auxiliary)] = expert.auxiliary.fit(
+                fewer, products, auxiliary_targets[used], folds, auxiliary_kernel
+            )
+        used = is_clean & joint
+        points = Points.joined([e.points(values[m][used]) for m, e in enumerate(self.experts)])
+        labels = answers[used], rows.folds[used]
+        kernel = choose_kernel(points.values, *labels)
+        by_fold[id(self.joint)] = self.joint.fit(
+            points, lower_products(points.values), *labels, kernel
         )
+        return [
+            copy_with(self, {key: parts[fold] for key, parts in by_fold.items()})
+            for fold in range(FOLDS)
+        ]
 
-    def out_of_fold(self, rows: FoldedRows) -> ExpertOutputs:
+    def forward(self, batch: Batch) -> ExpertOutputs:
+        each = (e(batch.features[m], batch.present[:, m]) for m, e in enumerate(self.experts))
+        points, own = zip(*each, strict=True)
+        shared = len(self.joint.weights)
+        joint = self.joint(
+            Points.joined([p._replace(distances=p.distances[:, :shared]) for p in points])
+        )
+        scores, damage, *others = (torch.stack(parts, dim=1) for parts in zip(*own, strict=True))
+        scores = torch.cat([scores, joint[:, None]], dim=1).unflatten(2, self.prior.shape)
+        return ExpertOutputs(scores, damage, *others)
+
+    def out_of_fold(
+        self, rows: FoldedRows, by_fold: Sequence["KernelRidgeExperts"]
+    ) -> ExpertOutputs:
         """Each row's outputs from experts that have seen no row of its fold."""
         parts, positions = [], []
         for fold in rows.folds.unique().tolist():
             positions.append(chosen := (rows.folds == fold).nonzero()[:, 0])
-            parts.append(self(rows.batch.take(chosen), None if fold == NO_FOLD else fold))
+            parts.append((self if fold == NO_FOLD else by_fold[fold])(rows.batch.take(chosen)))
         return ExpertOutputs.join(parts).take(torch.cat(positions).argsort())
-
-    def without(self, folds: Tensor) -> "KernelRidgeExperts":
-        """A copy that has not learnt from these folds. It shares all but the weights."""
-        weights = {id(ridge.weights): ridge.weights_without(folds) for ridge in self._ridges}
-        inverses = {id(ridge.inverse): None for ridge in self._ridges}
-        return copy_with(self, inverses | weights)
-
-    def forget_folds(self) -> None:
-        for ridge in self._ridges:
-            ridge.forget_folds()
-
-    @property
-    def _ridges(self) -> list[KernelRidge]:
-        return [module for module in self.modules() if isinstance(module, KernelRidge)]
 
     def _centred_answers(self, targets: Tensor, clean: Tensor) -> Tensor:
         """One-hot less the prior, which is set here; zero where the answer is unknown."""
@@ -301,56 +256,3 @@ class KernelRidgeExperts(nn.Module):
         counts = answers[clean].sum(dim=0) + 0.5
         self.prior = counts / counts.sum(dim=-1, keepdim=True)
         return ((answers - self.prior) * known).flatten(1)
-
-
-class MlpExperts(Head):
-    """For each modality a linear layer beside one hidden layer, and the same for all together."""
-
-    def __init__(self, shape: Shape, options: HeadOptions) -> None:
-        super().__init__(shape, options)
-        self.direct, self.hidden = classifiers(shape), projections(shape, 2 * MLP_HIDDEN)
-        self.own = PerModality(LinearClassifier(MLP_HIDDEN, shape) for _ in shape.widths)
-        self.joint = LinearClassifier(MLP_HIDDEN, shape)
-
-    def logits(self, batch: Batch) -> Tensor:
-        """(rows, modalities + 1, questions, answers), the joint expert's last."""
-        direct = self.direct(batch.features)
-        own, shared = weighted(self.hidden(batch.features), batch.present).chunk(2, dim=-1)
-        joint = blend(direct, batch.present) + self.joint(shared.sum(dim=1).relu())
-        return torch.cat([direct + self.own(own.relu().unbind(dim=1)), joint[:, None]], dim=1)
-
-    def forward(self, batch: Batch) -> Output:
-        return Output(self.logits(batch)[:, -1].softmax(dim=-1))
-
-    def loss(self, batch: Batch, epoch: int) -> Tensor:
-        logits = self.logits(batch)
-        own = cross_entropy(logits[:, :-1], batch.targets, batch.present)
-        return own + cross_entropy(logits[:, -1], batch.targets)
-
-    def fit(self, trainer: Trainer) -> None:
-        self._descend(trainer, self.step)
-
-    def cross_fit(self, trainer: Trainer, folds: Sequence[Tensor]) -> list["MlpExperts"]:
-        """The first fold's MLP stops early on that fold, and the others train for as long."""
-        sample = trainer.train.sample(VALIDATION_ROWS * len(folds))
-        held_out = (sample.take(torch.isin(sample.groups, f).nonzero()[:, 0]) for f in folds)
-        experts = [copy.deepcopy(self) for _ in folds]
-        plan: list[int] = []
-        for expert, groups, rows in zip(experts, folds, held_out, strict=True):
-            own = replace(trainer, validation=BatchSource.holding(rows), epochs=[], stops=[])
-            own.plan = plan
-            expert._descend(own, partial(expert._step_without, groups))
-            plan = own.stops
-        self.fit(replace(trainer, plan=plan))
-        return experts
-
-    def _step_without(self, groups: Tensor, batch: Batch, epoch: int, optimizer: Adam) -> None:
-        if len(rows := torch.isin(batch.groups, groups, invert=True).nonzero()[:, 0]):
-            self.step(batch.take(rows), epoch, optimizer)
-
-    def _descend(self, trainer: Trainer, step: Callable[[Batch, int, Adam], None]) -> None:
-        options = self.options
-        if "weight_decay" not in options.model_fields_set:
-            decay = MLP_PRIOR_PRECISION / (len(trainer.train) * self.shape.questions)
-            options = options.model_copy(update={"weight_decay": decay})
-        trainer.descend(self, step, source=trainer.augmented, options=options)

@@ -9,11 +9,10 @@ from torch import Tensor
 from trustfuse.fuse.batch import Batch
 from trustfuse.fuse.heads.trust.constants import (
     DAMAGED_COPIES,
-    FOLDS,
-    PARTS_OF_A_FOLD,
     VALIDATION_ROWS,
 )
 from trustfuse.fuse.training.batches import BatchSource
+from trustfuse.fuse.training.folds import FOLDS
 from trustfuse.fuse.training.trainer import Trainer
 
 NO_FOLD = -1
@@ -38,31 +37,28 @@ class FoldedRows(NamedTuple):
 
 
 def support_rows(trainer: Trainer, limit: int, outer: Sequence[Tensor] = ()) -> FoldedRows:
-    """Training rows, the clean ones first.
-
-    Under cross-validation, the folds here are parts of the `outer` ones, as `parts_of` says.
-    """
+    """Training rows, the clean ones first. They are dealt into folds, unless `outer` gives them."""
     copies = [pair.train for pair in trainer.damaged.values()]
     batch, damaged = _with_copies(trainer, trainer.train.sample(limit), copies)
-    if not outer:
-        lone_group = len(batch.groups.unique()) == 1
-        units = torch.arange(len(batch)).to(batch.groups) if lone_group else batch.groups
-        return FoldedRows(batch, _dealt(units, FOLDS), damaged)
-    folds = torch.empty_like(batch.rows)
-    for number, groups in enumerate(outer):
-        own = torch.isin(batch.groups, groups)
-        folds[own] = parts_of(number).to(folds)[_dealt(batch.groups[own], PARTS_OF_A_FOLD)]
-    return FoldedRows(batch, folds, damaged)
+    if outer:
+        return FoldedRows(batch, fold_numbers(batch, outer), damaged)
+    lone_group = len(batch.groups.unique()) == 1
+    units = torch.arange(len(batch)).to(batch.groups) if lone_group else batch.groups
+    return FoldedRows(batch, _dealt(units, FOLDS), damaged)
+
+
+def fold_numbers(batch: Batch, folds: Sequence[Tensor]) -> Tensor:
+    """Each fold is the groups in it."""
+    numbers = torch.full_like(batch.rows, NO_FOLD)
+    for number, groups in enumerate(folds):
+        numbers[torch.isin(batch.groups, groups)] = number
+    return numbers
 
 
 def validation_rows(trainer: Trainer) -> FoldedRows:
     copies = [pair.validation for pair in trainer.damaged.values()]
     batch, damaged = _with_copies(trainer, trainer.validation.sample(VALIDATION_ROWS), copies)
     return FoldedRows(batch, torch.full_like(batch.rows, NO_FOLD), damaged)
-
-
-def parts_of(outer_fold: int) -> Tensor:
-    return outer_fold * PARTS_OF_A_FOLD + torch.arange(PARTS_OF_A_FOLD)
 
 
 def _with_copies(

@@ -3,7 +3,8 @@
 A row passes through these steps:
 
 1. `experts.py`: kernel ridge regression scores the classes from each modality, and from all
-   together. With more rows than a kernel holds, small MLPs add their logits.
+   together. Boosted trees add their logits for table columns (`tree_experts.py`), and small MLPs
+   theirs if there are more rows than a kernel holds (`mlp_experts.py`).
 2. `calibration.py`: each expert's scores become evidence, log p(class | input) - log prior.
 3. `damage.py`: each input gets an out-of-distribution score, as a z-score among clean rows.
 4. `agreement.py`: each input gets a log likelihood ratio for coming from another row.
@@ -12,7 +13,7 @@ A row passes through these steps:
 
 Steps 2 to 5 are fitted on what the experts output for rows that they have not seen (`folds.py`).
 Under cross-validation, an expert must also give a copy of itself that has not seen a fold: the
-kernels in closed form, the MLPs by training again.
+kernels in closed form, the trees and the MLPs by training again.
 `constants.py` has the fixed numbers of all steps.
 """
 
@@ -40,19 +41,21 @@ from trustfuse.fuse.heads.trust.damage import DamageScorer
 from trustfuse.fuse.heads.trust.experts import (
     ExpertOutputs,
     KernelRidgeExperts,
-    MlpExperts,
     copy_with,
 )
 from trustfuse.fuse.heads.trust.folds import (
     CLEAN,
     FoldedRows,
-    parts_of,
     support_rows,
     validation_rows,
 )
 from trustfuse.fuse.heads.trust.mixture import Mixture, MixtureInputs
+from trustfuse.fuse.heads.trust.mlp_experts import MlpExperts
+from trustfuse.fuse.heads.trust.tree_experts import TreeExperts
 from trustfuse.fuse.maths import shares, with_joint
+from trustfuse.fuse.training.folds import FOLDS
 from trustfuse.fuse.training.trainer import Trainer
+from trustfuse.fuse.trees import TREE_ROWS, BoostedTrees, random_folds
 
 
 class TrustOptions(HeadOptions):
@@ -68,6 +71,8 @@ class TrustOptions(HeadOptions):
     """Whether to learn from the copies that `extract.damage` lists."""
     joint: bool = True
     """Whether one more expert reads all modalities together."""
+    trees: bool = True
+    """Whether boosted trees read the modalities that are no embeddings."""
     gates: bool = True
     """Whether a damage score lowers a modality's weight."""
     suspects: bool = True
@@ -89,6 +94,7 @@ class Trust(Head):
     one_fit = True
     fits_own_folds = True
     trains_with_absences = True
+    reads_extra = True
     uses_mlp: Tensor
 
     def __init__(self, shape: Shape, options: TrustOptions) -> None:
@@ -97,6 +103,7 @@ class Trust(Head):
         self.uses_damaged_copies = options.damaged_copies
         self.kernel_experts = KernelRidgeExperts(shape)
         self.mlp_experts = MlpExperts(shape, options)
+        self.tree_experts = TreeExperts(shape)
         self.calibrator = EvidenceCalibrator(count + 1)
         self.damage_scorer = DamageScorer(count)
         self.agreement = Agreement(count)
@@ -109,9 +116,14 @@ class Trust(Head):
     def prior(self) -> Tensor:
         return self.kernel_experts.prior
 
+    @property
+    def holds_rows(self) -> bool:
+        return any(len(expert.classifier.weights) for expert in self.kernel_experts.experts)
+
     def forward(self, batch: Batch) -> Output:
         outputs = self.kernel_experts(batch)
-        terms = logit_terms(outputs.scores, self._mlp_logits(batch), self.prior)
+        trees = self.tree_experts(batch)
+        terms = logit_terms(outputs.scores, self._mlp_logits(batch), trees, self.prior)
         inputs = self._mixture_inputs(batch, outputs, self.calibrator(terms, self.prior))
         probs, mean_gates = self.mixture(inputs, self.prior)
         undamaged = (RISK_SLOPE * (Z_EVEN_ODDS - inputs.damage)).sigmoid()
@@ -128,6 +140,8 @@ class Trust(Head):
 
     def size(self) -> int:
         stored = sum(tensor.numel() for tensor in self.state_dict().values())
+        trees = [m for m in self.modules() if isinstance(m, BoostedTrees)]
+        stored += sum(each.leaves - len(each.text) for each in trees)
         return stored if self.uses_mlp else stored - self.mlp_experts.size()
 
     def fit(self, trainer: Trainer) -> None:
@@ -148,22 +162,26 @@ class Trust(Head):
         if self.uses_mlp:
             mlps = self.mlp_experts.cross_fit(trainer, folds)
         with torch.no_grad():
-            self._fit_kernels(support, trainer)
-            kernels = [self.kernel_experts.without(parts_of(fold)) for fold in range(len(folds))]
+            kernels = self._fit_kernels(support, trainer)[: len(folds)]
             logits = None
             if self.uses_mlp:
                 drawn = torch.rand_like(support.folds.float()) < OUT_OF_FOLD_ROWS / limit
                 support = support.take(drawn | (support.damaged != CLEAN))
                 logits = _out_of_fold_logits(mlps, folds, support.batch)
-            clean = self._fit_on_held_out(support, logits)
-            return [
-                self._for_fold(*parts, clean) for parts in zip(folds, kernels, mlps, strict=True)
-            ]
+            clean = self._fit_on_held_out(support, kernels, logits, self._fit_trees(trainer, folds))
+            each = enumerate(zip(folds, kernels, mlps, strict=True))
+            return [self._for_fold(number, *parts, clean) for number, parts in each]
 
     def _for_fold(
-        self, groups: Tensor, kernels: KernelRidgeExperts, mlp: MlpExperts, clean: _CleanRows
+        self,
+        fold: int,
+        groups: Tensor,
+        kernels: KernelRidgeExperts,
+        mlp: MlpExperts,
+        clean: _CleanRows,
     ) -> "Trust":
-        head = copy_with(self, {id(self.kernel_experts): kernels, id(self.mlp_experts): mlp})
+        experts = {id(self.kernel_experts): kernels, id(self.mlp_experts): mlp}
+        head = copy_with(self, {**experts, id(self.tree_experts): self.tree_experts.for_fold(fold)})
         others = torch.isin(clean.groups, groups, invert=True)
         terms, targets = clean.terms[others], clean.targets[others]
         inputs = MixtureInputs(*(values[others] for values in clean.inputs))
@@ -179,20 +197,35 @@ class Trust(Head):
         if self.uses_mlp:
             self.mlp_experts.fit(trainer)
         with torch.no_grad():
-            self._fit_kernels(support, trainer)
+            kernels = self._fit_kernels(support, trainer)
             # This MLP has no folds: it has seen every training row.
             held_out = validation if self.uses_mlp else FoldedRows.join([support, validation])
-            self._fit_on_held_out(held_out, self._mlp_logits(held_out.batch))
+            logits = self._mlp_logits(held_out.batch)
+            self._fit_on_held_out(held_out, kernels, logits, self._fit_trees(trainer))
         return self
 
-    def _fit_kernels(self, support: FoldedRows, trainer: Trainer) -> None:
-        self.kernel_experts.fit(support, trainer.scaler, self.options.joint)
+    def _fit_kernels(self, support: FoldedRows, trainer: Trainer) -> list[KernelRidgeExperts]:
         self.mixture.note_absences(support.batch.present[support.damaged == CLEAN])
+        return self.kernel_experts.fit(support, trainer.scaler, self.options.joint)
 
-    def _fit_on_held_out(self, rows: FoldedRows, mlp_logits: Tensor | None) -> _CleanRows:
-        outputs = self.kernel_experts.out_of_fold(rows)
-        self.kernel_experts.forget_folds()
-        terms = logit_terms(outputs.scores, mlp_logits, self.prior)
+    def _fit_trees(self, trainer: Trainer, folds: Sequence[Tensor] = ()) -> Sequence[Tensor]:
+        """Returns the trees' folds, which are drawn here unless they are given."""
+        if self.options.trees and len(self.tree_experts.by_expert):
+            batch = trainer.train.sample(TREE_ROWS)
+            folds = folds or random_folds(batch, FOLDS)
+            self.tree_experts.fit(batch, folds, self.options.joint)
+        return folds
+
+    def _fit_on_held_out(
+        self,
+        rows: FoldedRows,
+        kernels: Sequence[KernelRidgeExperts],
+        mlp_logits: Tensor | None,
+        tree_folds: Sequence[Tensor],
+    ) -> _CleanRows:
+        outputs = self.kernel_experts.out_of_fold(rows, kernels)
+        trees = self.tree_experts(rows.batch, tree_folds)
+        terms = logit_terms(outputs.scores, mlp_logits, trees, self.prior)
         is_clean = rows.damaged == CLEAN
         clean, clean_outputs = rows.take(is_clean), outputs.take(is_clean)
         present = clean.batch.present
@@ -214,7 +247,8 @@ class Trust(Head):
         compared = self._agreement_inputs(clean.batch, outputs.take(is_clean), evidence[is_clean])
         self.agreement.fit(compared, clean.folds, self.prior)
         inputs = self._mixture_inputs(rows.batch, outputs, evidence)
-        self.mixture.fit(inputs, rows.batch.targets, is_clean, self.prior)
+        tables = ~torch.stack([e.feature_map.is_embedding for e in self.kernel_experts.experts])
+        self.mixture.fit(inputs, rows.batch.targets, is_clean, self.prior, tables)
         own = is_clean[: len(terms)].nonzero()[:, 0]
         inputs = MixtureInputs(*(values[own] for values in inputs))
         return _CleanRows(terms[own], inputs, rows.batch.targets[own], rows.batch.groups[own])
@@ -225,11 +259,10 @@ class Trust(Head):
     def _agreement_inputs(
         self, batch: Batch, outputs: ExpertOutputs, evidence: Tensor
     ) -> AgreementInputs:
+        widths, experts = self.shape.usual_widths, self.kernel_experts.experts
         directions = [
-            expert.feature_map.directions(rows)
-            if self.shape.widths.count(rows.shape[1]) > 1
-            else rows[:, None, :0]
-            for expert, rows in zip(self.kernel_experts.experts, batch.features, strict=True)
+            expert.feature_map.directions(rows[:, : width * (widths.count(width) > 1)])
+            for expert, rows, width in zip(experts, batch.features, widths, strict=True)
         ]
         projections = outputs.projections, outputs.predicted_projections
         return AgreementInputs(evidence[:, :-1], *projections, batch.present, directions)

@@ -107,12 +107,20 @@ class Mixture(nn.Module):
     def note_absences(self, present: Tensor) -> None:
         self.often_absent = present.float().mean(dim=0) < 1 - OFTEN_ABSENT_SHARE
 
-    def fit(self, inputs: MixtureInputs, targets: Tensor, clean: Tensor, prior: Tensor) -> None:
+    def fit(
+        self, inputs: MixtureInputs, targets: Tensor, clean: Tensor, prior: Tensor, tables: Tensor
+    ) -> None:
+        """`tables` marks the modalities that are no embeddings."""
         self.max_damage = inputs.damage.amax(dim=0).clamp(min=Z_RARE)
         clean_inputs = MixtureInputs(*(values[clean] for values in inputs))
         self._fit(clean_inputs, targets[clean], clean[clean], prior)
+        # A table's outliers may be the rows that matter. An encoder's few say nothing of damage.
+        self.severe_slope.data = torch.where(tables, self.severe_slope, self.severe_slope.relu())
         # The experts cope with the damaged copies, which must not lower the slope for other damage.
         self.severe_slope.requires_grad_(False)
+        # Nor may they move the experts' weights, which clean rows need.
+        for weights in (self.log_overlap, self.joint):
+            weights.requires_grad_(False)
         self._fit(inputs, targets, clean, prior)
 
     def _fit(self, inputs: MixtureInputs, targets: Tensor, clean: Tensor, prior: Tensor) -> None:
