@@ -52,6 +52,7 @@ def exported(trained, tmp_path_factory):
     return away, expected
 
 
+@pytest.mark.slow
 def test_it_predicts_the_same_offline_and_read_only_with_no_project(exported):
     away, expected = exported
     files = sorted((away / "model").rglob("*"))

@@ -110,6 +110,7 @@ ROWS += [GOOD | {"opened": cell} for cell in ("31/01/2021", "01/31/2021", "4 May
 
 @settings(max_examples=25, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from(range(len(ROWS))), min_size=1, max_size=12))
+@pytest.mark.slow
 def test_any_subset_or_order_of_rows_gives_each_the_same_features_and_probabilities(
     model, folder, chosen
 ):

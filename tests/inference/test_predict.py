@@ -22,6 +22,7 @@ from trustfuse.pipeline.stages.train import train
 COLUMNS = [
     *("id", "prediction", "confidence", "decision", "reason", "label_set", "mismatch"),
     *("trust_photo", "trust_note", "p_blue", "p_green", "p_red"),
+    *("influence_photo", "influence_note"),
 ]
 
 
@@ -156,6 +157,7 @@ def test_mistakes_are_named(trained, monkeypatch, words, message):
     assert not (trained.root / "o.csv").exists()
 
 
+@pytest.mark.slow
 def test_a_predictor_pickles_for_a_process_that_has_never_seen_the_project(trained, tmp_path):
     model = load(trained)
     expected = model.predict(trained.root / "table.csv")["p_red"].sum()

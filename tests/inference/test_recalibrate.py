@@ -75,6 +75,7 @@ def share_and_error(found, rows=SHIFTED):
     return accepted.mean(), wrong.sum() / max(len(wrong), 1)
 
 
+@pytest.mark.slow
 def test_a_shifted_batch_is_withheld_as_a_whole_and_keeps_its_probabilities(root, monkeypatch):
     model = trustfuse.load()
     found = model.predict(SHIFTED)
@@ -89,6 +90,7 @@ def test_a_shifted_batch_is_withheld_as_a_whole_and_keeps_its_probabilities(root
     pd.testing.assert_frame_equal(model.predict(SHIFTED), found, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_classifier_withholds_too():
     rows, columns = table(3000, 0), ["weight", "noise"]
     model = trustfuse.Classifier().fit(rows[columns], rows["label"])
@@ -144,6 +146,7 @@ def test_an_export_carries_it_and_can_be_recalibrated_itself(root, tmp_path):
     assert (tmp_path / "plain" / "recalibration.json.previous").read_bytes() == first
 
 
+@pytest.mark.slow
 def test_it_is_ignored_with_a_notice_once_the_model_has_changed(root):
     trustfuse.load().recalibrate(SAMPLE)
     train(Project.open(root), "trust")

@@ -1,4 +1,8 @@
+import pytest
+
 from support.manual import code_blocks, follow
+
+pytestmark = [pytest.mark.slow, pytest.mark.downloads]
 
 PAGE = "docs/tutorial.md"
 

@@ -14,6 +14,7 @@ from trustfuse.data.labels import slices_of
 from trustfuse.fuse.decisions.drift import sample_rows
 from trustfuse.fuse.decisions.shift import BatchCheck, check_batch
 from trustfuse.fuse.model import Model
+from trustfuse.inference.influence import with_influence
 from trustfuse.inference.output import RowProblems
 
 Part = TypeVar("Part")
@@ -28,7 +29,7 @@ def decide_batch(
     for latents in blocks:
         stop = start + len(latents)
         found = model.decide(latents, {name: cells[start:stop] for name, cells in slices.items()})
-        decided.append(replace(found, prediction=replace(found.prediction, details={})))
+        decided.append(with_influence(model, latents, found))
         samples.append(latents.take(sampled[(start <= sampled) & (sampled < stop)] - start))
         start = stop
     decisions = concatenated(decided)

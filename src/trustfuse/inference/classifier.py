@@ -41,6 +41,7 @@ from trustfuse.inference.features import (
     Features,
     table_or_dict,
 )
+from trustfuse.inference.influence import with_influence
 from trustfuse.inference.loading import allow_own_code
 from trustfuse.inference.output import prediction_table
 
@@ -141,6 +142,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             raise EstimatorInputError(f"X has {len(latents):,} rows, and so must groups.")
         decisions, sample = self.model_.decide(latents), latents.take(sample_rows(len(latents)))
         check = check_batch(self.model_.decisions, decisions, sample, numbers)
+        decisions = with_influence(self.model_, latents, decisions)
         return prediction_table(self.model_, decisions, range(len(latents)), check)
 
     def save(self, folder: str | os.PathLike[str]) -> None:

@@ -15,6 +15,7 @@ from trustfuse.core.predictions import RowDecisions
 from trustfuse.fuse.decisions import wording
 from trustfuse.fuse.decisions.shift import BatchCheck
 from trustfuse.fuse.model import Model
+from trustfuse.inference.influence import INFLUENCE
 
 ACCEPT, REVIEW = "accept", "review"
 WITHHELD = "the batch has shifted, so the promise may not hold for this row"
@@ -77,6 +78,7 @@ def prediction_table(
         "mismatch": shown(prediction.mismatch)[0],
         **{f"trust_{name}": prediction.trust[name] for name in model.widths},
         **{f"p_{name}": p for name, p in zip(classes, shown(prediction.probs), strict=True)},
+        **{name: v for name, v in prediction.details.items() if name.startswith(INFLUENCE)},
     }
     table = pd.DataFrame(columns)
     table.attrs = {
