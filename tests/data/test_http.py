@@ -133,6 +133,7 @@ def test_a_passing_outage_is_retried_and_a_lasting_one_is_no_absence(site, statu
     assert "no such file" in digest_of(f"{site.url}/b").unreadable[0]
 
 
+@pytest.mark.slow
 def test_a_few_refused_urls_count_as_unreadable(site, tmp_path):
     site.files = {f"/{n}?sig=s3cret": 403 if n < 2 else bytes([n]) for n in range(60)}
     rows = (f"{site.url}{path},text {n},{n % 2}\n" for n, path in enumerate(site.files))

@@ -1,5 +1,6 @@
 from unittest.mock import patch
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -25,6 +26,7 @@ TYPES = st.builds(
 
 @settings(max_examples=400, derandomize=True, deadline=None)
 @given(COLUMNS, TYPES)
+@pytest.mark.slow
 def test_a_column_read_at_once_equals_its_cells_read_one_by_one(cells, column):
     at_once = columns.read_column(cells, column)
     with patch.object(columns, "read_plain_numbers", lambda *_: None):

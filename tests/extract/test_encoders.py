@@ -89,6 +89,7 @@ def assert_parallel(features, expected, least=0.9999):
 @pytest.mark.parametrize(
     ("kind", "name"), [*PAIRINGS, pytest.param("audio", "whisper", marks=pytest.mark.downloads)]
 )
+@pytest.mark.slow
 def test_a_row_depends_on_neither_its_batch_nor_other_threads(folders, kind, name):
     network = load(kind, folders[name])
     together = encode(network, VALUES[kind])
@@ -108,6 +109,56 @@ def test_half_precision_agrees_with_float32_on_the_probe(folders, kind, name, mo
     features = half.encode(half.arrange(half.probe()))
     assert features.dtype == np.float32
     assert_parallel(features, exact.encode(exact.arrange(exact.probe())), 0.99)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        *PAIRINGS[:-1],
+        pytest.param("audio", "whisper", marks=pytest.mark.downloads),
+        pytest.param("text", "minilm", marks=pytest.mark.downloads),
+    ],
+)
+def test_extra_features_follow_the_usual_ones_and_depend_on_the_row_alone(folders, kind, name):
+    usual = encode(load(kind, folders[name]), VALUES[kind])
+    network = load(kind, folders[name], extra_features=True)
+    first, extra = np.split(encode(network, VALUES[kind]), 2, axis=1)
+    np.testing.assert_allclose(first, usual, atol=1e-5)
+    assert not np.allclose(extra[0], extra[1], atol=1e-3)
+    with ThreadPoolExecutor(3) as threads:
+        alone = np.concatenate(list(threads.map(lambda v: encode(network, [v]), VALUES[kind])))
+    np.testing.assert_allclose(alone, np.hstack([first, extra]), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize("int8", [False, pytest.param(True, marks=checkpoints.needs_vnni)])
+def test_a_resnets_extra_features_are_the_means_of_its_earlier_stages(folders, int8):
+    model = timm.create_model(f"local-dir:{folders['resnet18']}", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    pixels = torch.stack([transform(Image.fromarray(p)) for p in PICTURES])
+    stages = model.forward_intermediates(pixels, intermediates_only=True)[:-1]
+    encoder = ENCODERS.load("image")(extra_features=True)
+    found = encode(encoder.load(folders["resnet18"], Device(int8=int8)), PICTURES)[:, 512:]
+    expected = torch.cat([stage.mean((2, 3)) for stage in stages], dim=1)
+    assert_parallel(found, expected, 0.999 if int8 else 0.99999)
+
+
+@pytest.mark.downloads
+def test_token_statistics_show_scrambled_letters(folders):
+    texts = ["the weather was lovely this morning", "hte ewaehtr wsa olvyel tihs mroingn"]
+    network = load("text", folders["minilm"], extra_features=True)
+    log_letters, _, short_share = encode(network, texts)[:, 384:387].T
+    assert log_letters[0] > log_letters[1] + 0.3 and short_share[0] == 0 < short_share[1]
+
+
+def test_without_extra_features_the_keys_are_those_of_the_release(tmp_path):
+    kinds = {"photo": "image", "note": "text", "sound": "audio", "facts": "numeric"}
+    plain, extra = (
+        choose_encoders(ExtractSettings(extra_features=on), kinds, tmp_path) for on in (False, True)
+    )
+    for name in kinds:
+        assert "extra_features" not in plain[name].identity["options"]
+        assert extra[name].identity != plain[name].identity
 
 
 @checkpoints.needs_vnni

@@ -203,7 +203,7 @@ def forget_recipes(root):
 
 
 def test_a_checkpoint_without_a_recipe_has_the_plain_key_and_record(bert, tmp_path):
-    record = pinned(tmp_path, str(bert)).describe()
+    record = pinned(tmp_path, str(bert)).describe(32)
     assert record["options"] == PLAIN_OPTIONS
     assert record["checkpoint"].keys() == {"name", "revision", "digest", "joint"}
 
@@ -218,18 +218,18 @@ def test_a_recipe_that_says_nothing_new_changes_no_key(bert, folder):
 
 def test_a_lock_entry_without_a_recipe_keeps_its_features_until_it_is_deleted(bert, tmp_path):
     folder = shutil.copytree(bert, tmp_path / "model")
-    before = pinned(tmp_path, "model").describe()
+    before = pinned(tmp_path, "model").describe(32)
     forget_recipes(tmp_path)
     checkpoints.add_recipe(folder)
-    assert pinned(tmp_path, "model").describe() == before
+    assert pinned(tmp_path, "model").describe(32) == before
     folder = folder.rename(tmp_path / "moved")
-    assert pinned(tmp_path, "moved").describe() == before
+    assert pinned(tmp_path, "moved").describe(32) == before
     (tmp_path / "encoders.lock").unlink()
-    after = pinned(tmp_path, "moved").describe()
+    after = pinned(tmp_path, "moved").describe(32)
     for record, width in ((before, 32), (after, 12)):
         pin = Pin(**record["checkpoint"]).at("moved")
         spec = EncoderSpec.restore(record, pin, tmp_path)
-        assert spec.describe() == record
+        assert spec.describe(32) == record
         assert encode(pin.fetch(tmp_path, Digester()), encoder=spec.encoder).shape == (3, width)
 
 
@@ -248,5 +248,5 @@ def test_every_file_of_a_recipe_is_in_the_key_which_needs_none_of_them(bert, tmp
 
 def test_a_head_that_ignored_the_recipe_goes_on_ignoring_it(folder):
     spec = pinned(folder.parent, {"checkpoint": "model", "ignore_recipe": True, "prompt": "q: "})
-    restored = EncoderSpec.restore(spec.describe(), spec.pin, folder.parent)
+    restored = EncoderSpec.restore(spec.describe(32), spec.pin, folder.parent)
     assert (restored.encoder.ignore_recipe, restored.encoder.prompt) == (True, "q: ")

@@ -36,6 +36,7 @@ def test_an_upgrade_outdates_every_stage(sandbox, monkeypatch):
     }
 
 
+@pytest.mark.slow
 def test_an_encoder_folder_is_keyed_by_its_weights_and_not_needed_once_pinned(sandbox):
     folder = tiny_bert(sandbox.root / "weights")
     with sandbox.params() as params:

@@ -5,9 +5,12 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from support.projects import counts
 from trustfuse.pipeline.stages.prepare import prepare
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_ray_cluster_survives_a_killed_worker_and_gives_the_same_features(sandbox, tmp_path):

@@ -12,6 +12,7 @@ EXAMPLES = ROOT / "examples"
 
 
 @pytest.mark.parametrize("name", ["baselines.yaml", "ablations.yaml"])
+@pytest.mark.slow
 def test_an_example_passes_check_as_a_projects_params(name, tmp_path):
     shutil.copy(EXAMPLES / name, tmp_path / "params.yaml")
     project = Project(tmp_path)
@@ -22,4 +23,5 @@ def test_an_example_passes_check_as_a_projects_params(name, tmp_path):
 
 
 def test_the_baselines_example_trains_every_head():
-    assert sorted(Params.read(EXAMPLES / "baselines.yaml").methods) == HEADS.names()
+    methods = Params.read(EXAMPLES / "baselines.yaml").methods
+    assert sorted([*methods, "boosting"]) == HEADS.names()  # That one needs table columns.

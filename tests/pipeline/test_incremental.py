@@ -57,6 +57,7 @@ def test_a_new_corruption_or_encoder_encodes_only_that_and_going_back_nothing(ex
     assert extracted.features() == before
 
 
+@pytest.mark.slow
 def test_editing_a_users_encoder_encodes_again(extracted):
     with (extracted.root / "toy_encoders.py").open("a") as file:
         file.write("\nScale = 2\n")
@@ -134,6 +135,7 @@ def test_a_dry_run_says_what_is_missing_and_writes_nothing(extracted):
     assert f"would encode {encoded}: about 00:00 and {disk / 1000:.1f} kB of disk" in output
 
 
+@pytest.mark.slow
 def test_a_table_and_media_on_s3_give_the_same_features(extracted, bucket):
     before = extracted.features()
     bucket.fs.put(f"{extracted.media}/", f"{bucket.url}/media/", recursive=True)

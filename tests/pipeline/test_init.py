@@ -23,6 +23,7 @@ def test_help_imports_nothing_heavy():
     assert run(CHECKOUT, sys.executable, "-c", probe) == "set()\n"
 
 
+@pytest.mark.slow
 def test_awkward_names_and_paths_stay_text_from_init_to_report(tmp_path):
     size, kind = 'size "in" ${cm}', "$(touch made) it's.a/b: c"
     table = tmp_path / "my dätä $PATH ${x}" / "the table.csv"
@@ -60,6 +61,7 @@ def test_awkward_names_and_paths_stay_text_from_init_to_report(tmp_path):
         ([], "--table FILE --label COL"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_is_named_and_leaves_nothing_behind(tmp_path, flags, message):
     assert message in run(tmp_path, "trustfuse", "init", "new", *flags, status=2)
     assert not (tmp_path / "new").exists()

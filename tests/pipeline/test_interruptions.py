@@ -15,6 +15,8 @@ from trustfuse.pipeline.stages.prepare import prepare
 from trustfuse.store.dvc.recovery import recover
 from trustfuse.store.dvc.tracking import tracked_packs
 
+pytestmark = pytest.mark.slow
+
 SLOW = {"TOY_DELAY": "0.01"}
 
 
@@ -144,7 +146,6 @@ def test_an_unfinished_list_of_locks_does_not_stop_the_next_extraction(sandbox, 
     assert len(tracked_packs(sandbox.project)) == 1
 
 
-@pytest.mark.slow
 def test_the_documented_command_lets_dvc_run_after_a_kill(sandbox):
     (sandbox.root / ".dvc" / "tmp" / "rwlock").write_text("")
     assert "RWLock-file" in sandbox.run("dvc", "repro", "check", status=255)

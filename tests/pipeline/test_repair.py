@@ -11,6 +11,8 @@ from trustfuse.store.dvc.integrity import local_md5
 from trustfuse.store.dvc.tracking import dvc_repo, pointer
 from trustfuse.store.packs.pack import REPAIR
 
+pytestmark = pytest.mark.slow
+
 
 def rewrite(path, keep):
     path.chmod(0o644)

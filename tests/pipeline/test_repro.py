@@ -13,6 +13,8 @@ from trustfuse.core.errors import UserError
 from trustfuse.pipeline.stages.evaluate import evaluate
 from trustfuse.pipeline.stages.train import train
 
+pytestmark = [pytest.mark.slow, pytest.mark.downloads]
+
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):

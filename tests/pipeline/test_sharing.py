@@ -5,10 +5,13 @@ import shutil
 from pathlib import Path
 
 import pyarrow.parquet as pq
+import pytest
 
 from support.projects import SECRET, Sandbox, counts, run, stages_run
 from trustfuse.store.hdf5.export import export_cache
 from trustfuse.store.hdf5.restore import import_cache
+
+pytestmark = pytest.mark.slow
 
 PAGE = (Path(__file__).parents[2] / "docs" / "sharing.md").read_text()
 COMMANDS = dict(re.findall(r"^## (.+)\n(?:(?!^## )[\s\S])*?```sh\n([\s\S]*?)```", PAGE, re.M))

@@ -10,6 +10,8 @@ from trustfuse.store.dvc.tracking import pointer, tracked_packs
 from trustfuse.store.hdf5.export import export_cache
 from trustfuse.store.hdf5.restore import import_cache
 
+pytestmark = pytest.mark.slow
+
 
 def set_width(sandbox, width):
     with sandbox.params() as params:

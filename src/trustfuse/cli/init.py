@@ -1,11 +1,11 @@
-"""The `init` command."""
+"""Setting a project up: the `init` and `encoders` commands."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from trustfuse.cli.shared import say
+from trustfuse.cli.shared import here, say
 from trustfuse.core.errors import UserError
 
 app = typer.Typer()
@@ -53,6 +53,9 @@ def init(
     root: Annotated[str | None, _flag("PATH", "Your copy of that dataset.")] = None,
     method: Annotated[Many, _flag("NAME", "Train these methods instead of the usual.")] = None,
     encoder: Annotated[Many, _flag("MODALITY=NAME", "A checkpoint's name or folder.")] = None,
+    preset: Annotated[
+        str, _flag("NAME", "The encoders: fast, standard, best or multilingual.")
+    ] = "standard",
 ) -> None:
     """Make a git and DVC project for a table or a dataset. Roles may be repeated."""
     from trustfuse.pipeline.data_section import dataset_section, table_section
@@ -93,14 +96,28 @@ def init(
             "Give either --table FILE --label COL with a role for each input column, or "
             "--dataset NAME [--root PATH]."
         )
-    say(init(folder, draft, method or [], encoders))
+    say(init(folder, draft, method or [], encoders, preset))
 
 
-def _encoders(flags: list[str]) -> dict[str, str]:
+@app.command("encoders")
+def compare(
+    candidate: Annotated[
+        Many,
+        typer.Option("--try", metavar="MODALITY=NAME", help="Try this instead of the presets."),
+    ] = None,
+    rows: Annotated[int, typer.Option(min=30, help="The most rows to try them on.")] = 1000,
+) -> None:
+    """Compare encoders on a sample of the project's rows. What is encoded stays in the cache."""
+    from trustfuse.pipeline.encoder_trials import compare_encoders
+
+    say(compare_encoders(here(), [_encoders([flag], "--try") for flag in candidate or []], rows))
+
+
+def _encoders(flags: list[str], option: str = "--encoder") -> dict[str, str]:
     encoders = {}
     for flag in flags:
         modality, _, checkpoint = flag.rpartition("=")
         if not (modality and checkpoint):
-            raise UserError(f"--encoder {flag}: write MODALITY=NAME, such as image=resnet18.")
+            raise UserError(f"{option} {flag}: write MODALITY=NAME, such as image=resnet18.")
         encoders[modality] = checkpoint
     return encoders

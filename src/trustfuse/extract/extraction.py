@@ -71,12 +71,7 @@ class Extraction:
 
     def run(self) -> ExtractionCounts:
         with locked(self.pool.lock_file):
-            recover(self.project)
-            sync_experiment_pool(self.project)
-            counts = self._encode(self.missing(), self.pool.scratch)
-            self.check_unreadable(counts.unreadable)
-            move_staged_to_pool(self.pool)
-            sync_experiment_pool(self.project)
+            counts = self.fill_pool()
             indexes = self.plan.indexes(self.pool.catalogue())
             track_packs_in_use(self.project, indexes.values())
             for name, index in indexes.items():
@@ -85,6 +80,17 @@ class Extraction:
                 if path.stem not in indexes:
                     path.unlink()
             self._record_failures(counts.unreadable)
+        return counts
+
+    def fill_pool(self) -> ExtractionCounts:
+        """Encode what is missing, and leave the project's indexes as they are."""
+        with locked(self.pool.lock_file):
+            recover(self.project)
+            sync_experiment_pool(self.project)
+            counts = self._encode(self.missing(), self.pool.scratch)
+            self.check_unreadable(counts.unreadable)
+            move_staged_to_pool(self.pool)
+            sync_experiment_pool(self.project)
         return counts
 
     def run_shard(self, shard: Shard) -> ExtractionCounts:
@@ -218,15 +224,15 @@ def estimate(extraction: Extraction) -> Estimate:
         start = time.perf_counter()
         worker = extraction.worker(modality)
         seconds += time.perf_counter() - start
-        per_view, width = _time_a_sample(worker, items)
-        seconds += per_view * sum(item.cost for item in items)
+        encoding, width = time_to_encode(worker, items)
+        seconds += encoding
         pack_bytes += 4 * width * sum(len(item.variants) for item in items)
     counts = {str(r): (len(missing.get(r, ())), len(r.inputs)) for r in extraction.plan.requests}
     return Estimate(counts, seconds, 2 * pack_bytes)
 
 
-def _time_a_sample(worker: Worker, items: list[Item]) -> tuple[float, int]:
-    """Seconds a view and the latents' width. The sample grows until it takes long enough."""
+def time_to_encode(worker: Worker, items: list[Item]) -> tuple[float, int]:
+    """Seconds for all the items, and the latents' width, from a sample that takes long enough."""
     size = _FIRST_SAMPLE
     while True:
         sample = items[:: max(1, len(items) // size)][:size]
@@ -235,5 +241,6 @@ def _time_a_sample(worker: Worker, items: list[Item]) -> tuple[float, int]:
         elapsed = time.perf_counter() - start
         if size >= len(items) or (elapsed >= _ENOUGH_SECONDS and size > _FIRST_SAMPLE):
             widths = [values.shape[1] for r in results for _, values in r.rows.values()]
-            return elapsed / sum(item.cost for item in sample), max(widths, default=0)
+            share = sum(item.cost for item in sample) / sum(item.cost for item in items)
+            return elapsed / share, max(widths, default=0)
         size *= 4

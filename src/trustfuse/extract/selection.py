@@ -103,7 +103,9 @@ def choose_encoders(
     specs = {}
     for name, kind in modalities.items():
         given = settings.encoders.get(name)
-        options = {"checkpoint": given} if isinstance(given, str) else dict(given or {})
+        options: dict[str, Any] = (
+            {"checkpoint": given} if isinstance(given, str) else dict(given or {})
+        )
         encoder_type = str(options.pop("type", kind))
         encoder_class = ENCODERS.load(encoder_type)
         if issubclass(encoder_class, EncoderWithExtra):

@@ -16,6 +16,7 @@ from trustfuse.data.loading import collector_paused, load_samples
 from trustfuse.evaluate.protocol import parse_protocol
 from trustfuse.extract.selection import ExtractSettings
 from trustfuse.inference.input_settings import InputSettings, model_schema
+from trustfuse.store.rows_file import RowsFile
 
 
 @dataclass(frozen=True)
@@ -73,3 +74,11 @@ def input_settings(
     schema = model_schema(parse_data(project.params.data), modalities, project.root, prepared)
     precision = ExtractSettings.parse(project.params.extract, "extract").precision
     return InputSettings(table=schema, exact=precision == "exact")
+
+
+def require_prepared(project: Project) -> RowsFile:
+    """The project's rows, if they are those that params.yaml now describes."""
+    prepared = RowsFile.read(project.rows_file)
+    if prepared.attributes["settings"] != data_settings_digest(project):
+        raise UserError("`data:` in params.yaml has changed since `prepare`. Run `dvc repro`.")
+    return prepared

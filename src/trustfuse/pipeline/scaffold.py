@@ -17,6 +17,7 @@ from trustfuse.core.params import Params
 from trustfuse.core.project import Project
 from trustfuse.core.samples import Kind
 from trustfuse.data.dataset import parse_data
+from trustfuse.extract.presets import STANDARD, preset_checkpoints
 from trustfuse.extract.selection import ExtractSettings, choose_encoders
 from trustfuse.fuse.heads.registry import HEADS
 from trustfuse.pipeline.data_section import DataSection
@@ -50,7 +51,11 @@ _BY_KIND: Mapping[Kind, tuple[str, ...]] = {
 
 
 def init(
-    folder: Path, draft: DataSection, methods: Sequence[str], encoders: Mapping[str, str]
+    folder: Path,
+    draft: DataSection,
+    methods: Sequence[str],
+    encoders: Mapping[str, str],
+    preset: str = STANDARD,
 ) -> str:
     for name in ("params.yaml", "dvc.yaml"):
         if (folder / name).exists():
@@ -60,6 +65,8 @@ def init(
     folder = folder.resolve()
     if {"{", "}"} & set(str(folder)):
         raise UserError(f"DVC cannot run in a path with braces, as in {folder}. Choose another.")
+    if preset != STANDARD:
+        encoders = {**preset_checkpoints(preset, draft.modalities), **encoders}
     params = _params(folder, draft, methods, encoders)
 
     write_text(folder / "params.yaml", _as_yaml(params))
@@ -92,14 +99,15 @@ def _params(
 ) -> dict[str, Any]:
     data, modalities = draft.section, draft.modalities
     defaults = parse_data(data).defaults()
-    given = {name: _from_project(value, folder) for name, value in encoders.items()}
+    given = {name: from_project(value, folder) for name, value in encoders.items()}
     chosen = _spelt_out(defaults.encoders, given, modalities, folder)
     for name, channels in draft.channels.items():
         chosen[name] = {"columns": _on_one_line(list(channels))}
     if types := data.get("column_types"):
         data = data | {"column_types": {name: _on_one_line(given) for name, given in types.items()}}
     runs: dict[str, Any] = {}
-    names = methods or DEFAULT_METHODS
+    has_columns = not {"numeric", "series"}.isdisjoint(modalities.values())
+    names = methods or (*DEFAULT_METHODS, *["boosting"] * has_columns)
     for method in names:
         HEADS.module(method)
         own = "." in method
@@ -130,12 +138,7 @@ def _spelt_out(
     folder: Path,
 ) -> dict[str, Any]:
     """Each checkpoint is written down, so that a later default changes no project."""
-    encoders = {name: dict(e) if isinstance(e, Mapping) else e for name, e in defaults.items()}
-    for name, checkpoint in given.items():
-        options = encoders.get(name)
-        encoders[name] = (
-            options | {"checkpoint": checkpoint} if isinstance(options, dict) else checkpoint
-        )
+    encoders = with_checkpoints(defaults, given)
     settings = ExtractSettings.parse({"encoders": encoders}, "extract")
     for name, choice in choose_encoders(settings, modalities, folder).items():
         if choice.encoder.checkpoint:
@@ -143,7 +146,18 @@ def _spelt_out(
     return encoders
 
 
-def _from_project(checkpoint: str, folder: Path) -> str:
+def with_checkpoints(encoders: Mapping[str, Any], given: Mapping[str, str]) -> dict[str, Any]:
+    """`extract.encoders`, with other checkpoints and the same options."""
+    found = {name: dict(e) if isinstance(e, Mapping) else e for name, e in encoders.items()}
+    for name, checkpoint in given.items():
+        options = found.get(name)
+        found[name] = (
+            options | {"checkpoint": checkpoint} if isinstance(options, dict) else checkpoint
+        )
+    return found
+
+
+def from_project(checkpoint: str, folder: Path) -> str:
     """A folder that was named from the shell's directory, as it reads from the project."""
     path = Path(checkpoint).expanduser().resolve()
     if not (path / "config.json").is_file():

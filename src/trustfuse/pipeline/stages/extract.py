@@ -1,6 +1,7 @@
 """The `extract` stage."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from rich.filesize import decimal
 from tqdm import tqdm
 
+from trustfuse.core.conditions import Needs
 from trustfuse.core.errors import UserError
 from trustfuse.core.files import write_csv
 from trustfuse.core.project import Project
@@ -21,6 +23,7 @@ from trustfuse.extract.encoders.text import UNKNOWN_TOKENS
 from trustfuse.extract.extraction import Extraction, Failures, Shard, estimate
 from trustfuse.extract.pins import Pins
 from trustfuse.extract.plan import Plan
+from trustfuse.extract.presets import MULTILINGUAL, SIGLIP
 from trustfuse.extract.selection import ExtractSettings, choose_encoders
 from trustfuse.pipeline.inputs import protocol_needs
 from trustfuse.store.dvc.tracking import stage_in_git
@@ -29,13 +32,11 @@ from trustfuse.store.rows_file import RowsFile
 _SHOWN = 10
 _MOST_UNKNOWN_TEXTS = 0.1
 """The share of a modality's texts. Ordinary posts hold some that are only emoji."""
-_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_READS_ANY_TEXT = "google/siglip2-base-patch16-224"  # Its tokenizer falls back on bytes.
 _UNOPENED = "its file is missing or may not be read (see .trustfuse/unreadable.csv)"
 
 
 def extract(project: Project, shard: Shard | None = None, ray_address: str | None = None) -> str:
-    stage = _Stage.of(project)
+    stage = ExtractStage.of(project)
     stage.pins.save()
     extraction = stage.extraction(ray_address)
     counts = extraction.run_shard(shard) if shard else extraction.run()
@@ -50,7 +51,7 @@ def extract(project: Project, shard: Shard | None = None, ray_address: str | Non
 
 
 def dry_run(project: Project) -> str:
-    found = estimate(_Stage.of(project).extraction())
+    found = estimate(ExtractStage.of(project).extraction())
     lines = [
         f"{variant}: {missing:,} of {needed:,} inputs missing"
         for variant, (missing, needed) in found.missing.items()
@@ -61,20 +62,29 @@ def dry_run(project: Project) -> str:
 
 
 @dataclass(frozen=True)
-class _Stage:
+class ExtractStage:
     project: Project
     prepared: RowsFile
     pins: Pins
     plan: Plan
 
     @classmethod
-    def of(cls, project: Project) -> "_Stage":
+    def of(cls, project: Project) -> "ExtractStage":
         settings = ExtractSettings.parse(project.params.extract, "extract")
         prepared = RowsFile.read(project.rows_file)
-        modalities = prepared.rows.modalities
-        needs = protocol_needs(project, modalities)
+        needs = protocol_needs(project, prepared.rows.modalities)
+        return cls.planned(project, settings, prepared, needs)
+
+    @classmethod
+    def planned(
+        cls,
+        project: Project,
+        settings: ExtractSettings,
+        prepared: RowsFile,
+        needs: Mapping[str, Needs],
+    ) -> "ExtractStage":
         pins = Pins(project, Digester(project.digest_memory))
-        chosen = choose_encoders(settings, modalities, project.root)
+        chosen = choose_encoders(settings, prepared.rows.modalities, project.root)
         specs = {modality: spec.pinned(pins) for modality, spec in chosen.items()}
         return cls(project, prepared, pins, Plan(project, settings, prepared.rows, specs, needs))
 
@@ -118,7 +128,7 @@ class _Stage:
                     f"{count:,} of the {texts:,} texts in '{modality}' are mostly emoji or letters "
                     f"that the tokenizer of '{name}' lacks, so they would get nearly the same "
                     f"features. They are listed in {self.listing}.\nIn params.yaml, set "
-                    f"extract.encoders.{modality} to a multilingual encoder: {_MULTILINGUAL} reads "
-                    f"most scripts and older emoji, and {_READS_ANY_TEXT} reads all. To encode "
+                    f"extract.encoders.{modality} to a multilingual encoder: {MULTILINGUAL} reads "
+                    f"most scripts and older emoji, and {SIGLIP} reads all. To encode "
                     f"them anyway, set it to `{{checkpoint: {name}, allow_unknown: true}}`."
                 )

@@ -11,9 +11,8 @@ from trustfuse.fuse.saved import save_models
 from trustfuse.fuse.training.settings import TrainSettings
 from trustfuse.fuse.training.train import train_method
 from trustfuse.inference.input_settings import own_head_code
-from trustfuse.pipeline.inputs import data_settings_digest, input_settings
+from trustfuse.pipeline.inputs import input_settings, require_prepared
 from trustfuse.store.index import Index
-from trustfuse.store.rows_file import RowsFile
 
 
 def train(project: Project, method: str) -> str:
@@ -22,9 +21,7 @@ def train(project: Project, method: str) -> str:
         raise UserError(f"params.yaml has no method '{method}'. {suggestion(method, runs)}")
     settings = TrainSettings.parse(project.params.train, "train")
     index = Index.open(project, TRAINING_INDEX)
-    prepared = RowsFile.read(project.rows_file).attributes
-    if prepared["settings"] != data_settings_digest(project):
-        raise UserError("`data:` in params.yaml has changed since `prepare`. Run `dvc repro`.")
+    prepared = require_prepared(project).attributes
     head_code = own_head_code(head_name(method, runs[method]), project.root)
     inputs = input_settings(project, index.rows.modalities, prepared)
     inputs = inputs.model_copy(update={"head_code": head_code})
