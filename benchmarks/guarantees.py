@@ -15,17 +15,16 @@ from dataclasses import replace
 
 import numpy as np
 from populations import POPULATIONS, WAYS, simulate
+from resplits import resplits
 
 from trustfuse.core import predictions
-from trustfuse.core.latents import DamagedCopies, Examples, Latents, TrainingData
-from trustfuse.core.project import TRAINING_INDEX, Project
-from trustfuse.core.rows import TEST, Task
+from trustfuse.core.latents import Examples, Latents, TrainingData
+from trustfuse.core.project import Project
+from trustfuse.core.rows import Task
 from trustfuse.evaluate.perturbations import shuffle
 from trustfuse.fuse.model import Model
-from trustfuse.fuse.training.folds import joined
 from trustfuse.fuse.training.settings import TrainSettings
 from trustfuse.fuse.training.train import train_method
-from trustfuse.store.index import Index
 
 SETTINGS = TrainSettings(seeds=(0,))
 _TRUTH_ROWS = 10_000
@@ -37,36 +36,16 @@ _GENERATED = {
 }
 
 
-def resplit(folders: list[str], resplits: int) -> None:
+def resplit(folders: list[str], count: int) -> None:
     _row("", "Accepted", "Error", "Over the limit", "Hindsight", "Coverage", "Flagged", "Shuffled")
     for folder in folders:
         project = Project.open(folder)
-        data = Index.open(project, TRAINING_INDEX).training_data()
-        test = Index.open(project, next(iter(project.params.protocols))).examples(TEST)
         found = []
-        for seed in range(resplits):
-            dealt, new_test = _dealt(data, test, np.random.default_rng(seed))
+        for dealt, new_test in resplits(project, count):
             (model,) = train_method("trust", None, dealt, SETTINGS)
             mixed = model.decide(shuffle(new_test, 0)[1].latents).accepted.mean()
             found.append([*_measured(model, new_test), mixed])
         _row(project.root.name, *_means(found))
-
-
-def _dealt(
-    data: TrainingData, test: Examples, rng: np.random.Generator
-) -> tuple[TrainingData, Examples]:
-    """The same rows, in splits with as many groups as before."""
-    splits = data.train, data.validation, data.calibration, test
-    rows = joined(*splits)
-    ends = np.cumsum([len(np.unique(split.groups)) for split in splits])
-    groups = np.split(rng.permutation(np.unique(rows.groups)), ends[:-1])
-
-    def within(examples: Examples, number: int) -> Examples:
-        return examples.take(np.flatnonzero(np.isin(examples.groups, groups[number])))
-
-    copies = {name: joined(each.train, each.validation) for name, each in data.damaged.items()}
-    damaged = {name: DamagedCopies(within(c, 0), within(c, 1)) for name, c in copies.items()}
-    return TrainingData(*(within(rows, number) for number in range(3)), damaged), within(rows, 3)
 
 
 def _measured(model: Model, rows: Examples) -> list[float]:
@@ -147,8 +126,10 @@ if __name__ == "__main__":
     ):
         command = commands.add_parser(word)
         command.set_defaults(run=run)
-        command.add_argument("--resplits" if run is resplit else "--draws", type=int, default=count)
         if run is resplit:
+            command.add_argument("--resplits", dest="count", type=int, default=count)
             command.add_argument("folders", metavar="PROJECT", nargs="+")
+        else:
+            command.add_argument("--draws", type=int, default=count)
     arguments = vars(parser.parse_args())
     arguments.pop("run")(**arguments)

@@ -4,7 +4,8 @@
 
 Every condition under `extract.damage` is scored. Heads learn only from those that a new project
 would list. A head is a run in `params.yaml`, or a name, with `:option=value` if wanted. With
-`--official` there is one split, the project's own, scored under its protocols' conditions.
+`--official` there is one split, the project's own, scored under its protocols' conditions. "Rest"
+is the first head's accuracy on the same rows with the damaged input left out.
 """
 
 import argparse
@@ -67,7 +68,9 @@ def with_latent_damage(tests: dict[str, Examples], data: TrainingData) -> dict[s
     for name in clean.latents.values:
         for how in LATENT_DAMAGE:
             condition = Condition(name, *how)
-            tests[str(condition)] = damage_latents(clean, condition, data.validation.latents, 0)
+            tests[str(condition)] = damage_latents(
+                clean, condition, data.validation.latents, 0, data.layouts
+            )
     return tests
 
 
@@ -94,7 +97,9 @@ def resplits(project: Project, count: int) -> Iterator[Split]:
             if str(condition) in shown
         }
         held_out = among(rows, validation)
-        data = TrainingData(among(rows, train), held_out, held_out.take(np.arange(0)), copies)
+        data = TrainingData(
+            among(rows, train), held_out, held_out.take(np.arange(0)), copies, index.layouts
+        )
         tests = {str(name): among(own, test) for name, own in {CLEAN: rows, **damaged}.items()}
         yield Split(number, data, with_latent_damage(tests, data))
 
@@ -114,7 +119,7 @@ def fit(project: Project, head: str, data: TrainingData) -> Model:
     name, *given = head.split(":")
     options: dict[str, Any] = dict(project.params.methods.get(name) or {})
     options |= {key: YAML(typ="safe").load(v) for key, v in (text.split("=") for text in given)}
-    given_settings = {**project.params.train, "seeds": [0], "validation": "held-out"}
+    given_settings = {**project.params.train, "seeds": [0]}
     settings = TrainSettings.parse(given_settings, "train")
     return train_method(name, options, data, settings)[0]
 
@@ -128,8 +133,6 @@ def outcomes(model: Model, rows: Examples, **labels: Any) -> pd.DataFrame:
 
 def measure(project: Project, head: str, split: Split) -> pd.DataFrame:
     """One line for each scored row and condition."""
-    if head == REST:
-        return pd.concat(the_rest_alone(project, split))
     started = time.process_time()
     model = fit(project, head, split.data)
     labels = {"head": head, "split": split.number, "seconds": time.process_time() - started}
@@ -143,20 +146,6 @@ def measure(project: Project, head: str, split: Split) -> pd.DataFrame:
     return pd.concat(found)
 
 
-def the_rest_alone(project: Project, split: Split) -> Iterator[pd.DataFrame]:
-    """What unplugging a modality gives: `concat`, trained without it."""
-
-    def less(rows: Examples, name: str) -> Examples:
-        kept = ({k: v for k, v in d.items() if k != name} for d in vars(rows.latents).values())
-        return replace(rows, latents=Latents(*kept))
-
-    data, clean = split.data, split.tests[CLEAN]
-    for name in clean.latents.values:
-        parts = (less(rows, name) for rows in (data.train, data.validation, data.calibration))
-        model = fit(project, "concat", TrainingData(*parts))
-        yield outcomes(model, clean, head=REST, split=split.number, condition=name)
-
-
 def margin(differences: pd.Series) -> str:
     """A mean with its 95% interval, widened for shared training rows (Nadeau and Bengio, 2003)."""
     count = len(differences)
@@ -167,13 +156,12 @@ def margin(differences: pd.Series) -> str:
 
 
 def summarise(table: pd.DataFrame, subject: str, shown: Sequence[str]) -> str:
-    rest, table = table[table["head"] == REST], table[table["head"] != REST].copy()
     clean = table[table.condition == CLEAN]
     table["modality"] = table.condition.str.rsplit(":", n=2).str[0]
     keys = ["head", "split", "id"]
     table = table.merge(clean[[*keys, "correct"]], on=keys, suffixes=("", "_clean"))
-    alone = rest.rename(columns={"condition": "modality", "correct": REST})
-    keys = ["modality", "split", "id"]
+    alone = table[table.condition.str.contains(f":{MISSING}:")].rename(columns={"correct": REST})
+    keys = ["head", "modality", "split", "id"]
     table = table.merge(alone[[*keys, REST]], on=keys, how="left")
     table["drop"] = table.correct_clean - table.correct
     own = table[table["head"] == subject].groupby("condition", sort=False)
@@ -228,7 +216,7 @@ def main() -> None:
     torch.set_num_threads(1)
     project = Project.open(arguments.project)
     splits = official(project) if arguments.official else resplits(project, arguments.resplits)
-    heads = [*arguments.heads, REST]
+    heads = arguments.heads
     table = pd.concat([measure(project, head, split) for split in splits for head in heads])
     shown = default_damage(Index.open(project, TRAINING_INDEX).rows.modalities)
     print(summarise(table, heads[0], shown))

@@ -106,7 +106,7 @@ def one_resplit(
 
     copies = {c: DamagedCopies(part(r, 0, 0.7), part(r, 0.7, 0.85)) for c, r in damaged.items()}
     splits = (part(whole, *ends) for ends in ((0, 0.7), (0.7, 0.85), (0.85, 1)))
-    model, pool = fit(TrainingData(*splits, copies)), part(whole, 1)
+    model, pool = fit(TrainingData(*splits, copies, data.layouts)), part(whole, 1)
     for size in (size for size in SIZES if size < len(pool)):
         for _ in range(BATCHES_OF_A_SIZE):
             yield f"clean, {size} rows", outcome(model, random_groups(pool, size, rng))
