@@ -52,3 +52,10 @@ def test_far_values_that_mark_a_class_are_no_mistakes():
     values[classes] += 40
     assert likely(values) == list(range(15))
     assert likely(values, classes) == []
+
+
+def test_distant_postcodes_are_no_mistakes_but_one_of_another_length_is():
+    rng = np.random.default_rng(0)
+    codes = np.r_[rng.choice(np.arange(92000, 96000, 200), 450), [85255] * 30, [60002] * 4, 36372]
+    values, classes = np.r_[codes, 92000000].astype(float), rng.integers(3, size=len(codes) + 1)
+    assert np.flatnonzero(mistake_odds(values, classes, 4) > 1).tolist() == [len(codes)]

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from trustfuse.audit.layout import Layout, leading_features
-from trustfuse.audit.outliers import mistake_odds
+from trustfuse.audit.outliers import code_cells, mistake_odds
 from trustfuse.audit.prevalence import damage_log_odds
 from trustfuse.core.latents import Examples, FeatureLayout
 
@@ -87,7 +87,9 @@ class ModalityDamage:
 
     @cached_property
     def _has_rare_values(self) -> bool:
-        """Whether rare categories, blanks or counts would have the highest damage scores."""
+        """Whether rare categories, codes, blanks or counts would have the highest damage scores."""
+        if any(code_cells(column).any() for column in self._sample.T):
+            return True
         shares = (self._sample == self._usual[0]).mean(axis=0)
         shares = shares[shares < 1]
         limit = _MAX_NARROW_MODE_SHARE if len(shares) < _NARROW else _MAX_MODE_SHARE

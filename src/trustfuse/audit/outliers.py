@@ -21,6 +21,7 @@ _MISSING_CODES = np.array([sign * (10**digits - 1) for digits in range(2, 8) for
 _MAX_SHARE = 0.15
 """More rows than this beyond a gap are a second mode of the column."""
 _MIN_ROWS = 20
+_CODE_DIGITS, _ROWS_PER_CODE = 5, 4
 _TAIL_ROWS, _EDGE_ROWS = 30, 10
 """How many rows before a gap estimate the tail's scale; fewer show an edge at zero better."""
 _MARGIN = 0.25
@@ -53,7 +54,20 @@ def mistake_odds(
             # A value in too large a unit lies near zero, and is far off only as a logarithm.
             found.append(_gap_odds(-np.log(values), classes, factors, None))
     odds[filled] = np.max(found, axis=0) * _EVEN_ODDS_P * min(1, _MOST_COLUMNS / column_count)
+    odds[filled] *= ~code_cells(values)
     return odds
+
+
+def code_cells(values: np.ndarray) -> np.ndarray:
+    """Which cells are codes that were read as numbers, such as postcodes, which have no scale.
+
+    They are long whole numbers that repeat, and have as many digits as nearly all of the column.
+    """
+    whole = (values >= 10 ** (_CODE_DIGITS - 1)) & (values % 1 == 0)
+    digits = np.log10(np.where(whole, values, 1)).astype(int)
+    alike = whole & (digits == np.median(digits)) & ~np.isin(values, _MISSING_CODES)
+    repeat = len(np.unique(values[alike])) <= alike.sum() / _ROWS_PER_CODE
+    return alike & (repeat and alike.sum() > (1 - _MAX_SHARE) * len(values))
 
 
 def _gap_odds(

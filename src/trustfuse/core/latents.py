@@ -78,7 +78,7 @@ class _FirstColumns:
         return self.whole.shape[0], self.width
 
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
-        return np.ascontiguousarray(self.whole[rows][:, : self.width])
+        return np.ascontiguousarray(self.whole[rows][..., : self.width])
 
 
 @dataclass(frozen=True, eq=False)
