@@ -10,7 +10,7 @@ import xxhash
 from scipy.special import softmax
 
 from trustfuse.audit.layout import Layout, leading_features
-from trustfuse.core.latents import Examples, Matrix
+from trustfuse.core.latents import Examples, FeatureLayout, Matrix
 from trustfuse.fuse.batch import Shape
 from trustfuse.fuse.scaling import LENGTH, Scaler, blocks
 
@@ -57,7 +57,7 @@ def find_duplicates(rows: Examples, layouts: Mapping[str, Layout]) -> Duplicates
     whole = np.sum([part.codes for part in parts], axis=0)
     copies = _holders(whole)
     exact = (copies > 1) & (whole != 0)
-    nearest, scores = _near_copies(rows, exact)
+    nearest, scores = _near_copies(rows, layouts, exact)
     distinctive = np.zeros(len(rows))
     for part in parts:
         most = max(_MAX_DISTINCTIVE_SHARE * len(rows), 1) if part.is_cell else 1
@@ -112,10 +112,12 @@ def _copy_probabilities(chance_matches: np.ndarray, exact: np.ndarray) -> np.nda
     return softmax(fits) @ (shares / matched)
 
 
-def _near_copies(rows: Examples, exact: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _near_copies(
+    rows: Examples, layouts: Mapping[str, Layout], exact: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """For each row, the nearest that was found, and a score from 0 to 1."""
     rng = np.random.default_rng(0)
-    points, count = _random_projection(rows, rng), len(rows)
+    points, count = _random_projection(rows, layouts, rng), len(rows)
     nearest, distances = np.arange(count), np.full(count, np.inf, np.float32)
     patterns = rows.latents.presence()
     for _ in range(_HASH_TABLES):
@@ -135,10 +137,13 @@ def _near_copies(rows: Examples, exact: np.ndarray) -> tuple[np.ndarray, np.ndar
     return nearest, 1 / (1 + np.square(distances.astype(float) / near))
 
 
-def _random_projection(rows: Examples, rng: np.random.Generator) -> np.ndarray:
+def _random_projection(
+    rows: Examples, layouts: Mapping[str, Layout], rng: np.random.Generator
+) -> np.ndarray:
     """Random projections, scaled so that two unrelated rows lie about one apart."""
     widths = rows.latents.widths
-    scaler = Scaler(Shape(rows.task, tuple(widths), tuple(widths.values())))
+    kinds = {name: FeatureLayout(layout.kind) for name, layout in layouts.items()}
+    scaler = Scaler(Shape.of(rows.task, widths, kinds))
     scaler.fit(rows.latents, "standard")
     projection = torch.from_numpy(rng.standard_normal((sum(widths.values()), _WIDTH), np.float32))
     parts = []
