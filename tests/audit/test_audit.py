@@ -133,9 +133,7 @@ def test_a_dead_channel_is_named():
     rows = examples(Task(("a", "b")), {"shake": features}, labels)
     layouts = {"shake": Layout("series", channels=("ax", "ay", "az"))}
     found = audit_rows(rows, {}, TrainSettings(), layouts).ranked()
-    likely = [finding for finding in found if finding.score > 0.5]
-    assert len(likely) <= 7
-    assert {f.id: f.detail for f in likely[:6]} == {
+    assert {f.id: f.detail for f in found if f.score > 0.5} == {
         str(row): "shake looks damaged, most in channel ay" for row in range(6)
     }
 

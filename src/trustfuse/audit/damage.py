@@ -45,7 +45,8 @@ class ModalityDamage:
         present = self.rows.latents.present[self.name]
         found = np.log(self.cell_odds.sum(axis=1) + _MIN_ODDS)
         if present.any() and not (self._is_table and self._has_rare_values):
-            shape = _TABLE_SHAPE if self._is_table else _ENCODED_SHAPE
+            has_columns = self._is_table or self.layout.kind == "series"
+            shape = _TABLE_SHAPE if has_columns else _ENCODED_SHAPE
             found[present] = np.logaddexp(found[present], damage_log_odds(scores[present], shape))
         return np.where(present, found, -np.inf)
 

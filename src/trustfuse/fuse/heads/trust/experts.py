@@ -14,6 +14,7 @@ from trustfuse.fuse.heads.trust.constants import (
     AUXILIARY_GAMMA,
     AUXILIARY_RIDGE,
     COPY_RIDGE,
+    DISTANCE_AXES,
     FOURIER_FEATURES,
     FOURIER_FEATURES_PER_ROW,
     PCA_COMPONENTS,
@@ -89,7 +90,10 @@ class ModalityExpert(nn.Module):
         width, self.usual_width = shape.widths[modality], shape.usual_widths[modality]
         self.statistics_width = shape.layout(modality).statistics
         self.feature_map = FeatureMap(shape, modality)
-        self.usual, self.layers = (PcaDistance(not shape.is_embedding(modality)) for _ in range(2))
+        # A few rows with a dead channel would get an axis of their own, and then look usual.
+        axes = 0 if shape.layout(modality).kind == "series" else DISTANCE_AXES
+        is_table = not shape.is_embedding(modality)
+        self.usual, self.layers = PcaDistance(is_table, axes), PcaDistance(is_table)
         self.statistics = PcaDistance(mahalanobis=True)
         self.classifier, self.auxiliary = KernelRidge(), KernelRidge()
         self.variance = PredictiveVariance()

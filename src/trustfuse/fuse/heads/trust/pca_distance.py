@@ -30,28 +30,30 @@ class PcaDistance(nn.Module):
     axes: Tensor
     variances: Tensor
 
-    def __init__(self, mahalanobis: bool) -> None:
+    def __init__(self, mahalanobis: bool, most_axes: int = DISTANCE_AXES) -> None:
         super().__init__()
-        self.mahalanobis = mahalanobis
+        self.mahalanobis, self.most_axes = mahalanobis, most_axes
         for name in ("mean", "factor", "axes", "variances"):
             self.register_buffer(name, torch.zeros(0))
 
     def fit(self, rows: Tensor, folds: Tensor) -> list["PcaDistance"]:
         """Returns a fit without each fold, since rows lie closer to the axes that they chose."""
-        others = [PcaDistance(self.mahalanobis).to(rows.device) for _ in range(FOLDS)]
+        others = [
+            PcaDistance(self.mahalanobis, self.most_axes).to(rows.device) for _ in range(FOLDS)
+        ]
         order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0)).to(folds)
         for fold, distance in enumerate([*others, self]):
             distance._fit(rows[order[folds[order] != fold][:DISTANCE_ROWS]])
         return others
 
     def _fit(self, rows: Tensor) -> None:
-        if not (count := min(DISTANCE_AXES, rows.shape[1], len(rows) // DISTANCE_ROWS_PER_AXIS)):
+        if not (count := min(rows.shape[1], len(rows) // DISTANCE_ROWS_PER_AXIS)):
             return
         variance, self.mean = torch.var_mean(rows, dim=0)
         floor = DISTANCE_VARIANCE_FLOOR * variance[variance > 0].median().nan_to_num()
         self.factor = torch.where(variance > 0, (variance + floor).rsqrt(), 0.0)
         scaled = (rows - self.mean) * self.factor
-        self.axes, variances = principal_axes(scaled, count)
+        self.axes, variances = principal_axes(scaled, min(count, self.most_axes))
         others = (self.factor.count_nonzero() - variances.count_nonzero()).clamp(min=1)
         rest = (scaled.square().sum(dim=1).mean() - variances.sum()) / others
         self.variances = torch.cat([variances, rest[None]]).clamp(min=MIN_AXIS_VARIANCE)
