@@ -9,7 +9,7 @@ import numpy as np
 
 from trustfuse.core.conditions import Condition
 from trustfuse.core.errors import UserError
-from trustfuse.core.latents import Examples
+from trustfuse.core.latents import Examples, FeatureLayout
 from trustfuse.core.rows import TEST
 from trustfuse.core.samples import Kind
 from trustfuse.core.sampling import capped_rows
@@ -48,6 +48,8 @@ class Bench:
     encoded: Encoded
     all_validation: Examples
     encoder_costs: EncoderCosts = field(default_factory=dict)
+    layouts: Mapping[str, FeatureLayout] = field(default_factory=dict)
+    """Which of each modality's last columns are extra features."""
 
     @property
     def models(self) -> list["Model"]:

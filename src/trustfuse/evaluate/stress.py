@@ -73,8 +73,9 @@ class StressProtocol(SampledProtocol):
             if part in raw:
                 rule = bench.encoded.rules[str(part)]
             elif part.severity:
-                layouts = {m: v for h in bench.models for m, v in h.head.shape.layouts.items()}
-                rows = damage_latents(rows, part, bench.validation.latents, self.seed, layouts)
+                rows = damage_latents(
+                    rows, part, bench.validation.latents, self.seed, bench.layouts
+                )
                 rule = latent_rule(part)
             else:
                 rule = "No damage."

@@ -47,6 +47,7 @@ def _run_protocol(project: Project, run_name: str) -> list[str]:
         references=by_modality(_models(project, REFERENCES, index)),
         modalities=index.rows.modalities,
         encoded=index,
+        layouts=index.layouts,
         all_validation=training.examples(VALIDATION),
         encoder_costs={
             size: _encoder_costs(project, size) for size in protocol.encoder_batch_sizes()
